@@ -1,0 +1,127 @@
+"""Time every public function and command on untidy data, and rank the slowest."""
+
+import argparse
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import table
+from awkward import CASES, simulate
+from simulation import ERRORS
+
+import limen
+
+
+def command(*arguments):
+    subprocess.run([sys.executable, "-m", "limen", *arguments], check=True, capture_output=True)
+
+
+def tasks(case, link, frame, folder):
+    """Each public function and command that takes data, as a function of the fit."""
+    table_file, model_file = folder / "data.csv", folder / "model.limen"
+    frame.to_csv(table_file, index=False)
+    options = [word for name, value in case.options.items() for word in (f"--{name}", value)]
+    smaller = case.formula.replace("x2 + ", "")
+
+    def refit(formula, data):
+        return limen.fit(formula, data, link, progress=False, **case.options)
+
+    plain = ("predictions", "avg_predictions", "marginal_coefficients", "icc", "correlogram")
+    varied = ("comparisons", "avg_comparisons", "slopes", "avg_slopes")
+    return {
+        "fit": lambda fit: refit(case.formula, frame),
+        "fit a file": lambda fit: refit(case.formula, table_file),
+        "summary": lambda fit: str(fit.summary()),
+        "predict": lambda fit: fit.predict(frame),
+        "predict specific": lambda fit: fit.predict(frame, target="specific"),
+        "random_effects": lambda fit: fit.random_effects,
+        "simulate": lambda fit: fit.simulate(10, seed=0),
+        "save": lambda fit: fit.save(model_file),
+        "load": lambda fit: limen.load(model_file),
+        **{name: getattr(limen, name) for name in plain},
+        "predictions specific": lambda fit: limen.predictions(fit, target="specific"),
+        "avg_predictions specific": lambda fit: limen.avg_predictions(fit, target="specific"),
+        **{name: lambda fit, name=name: getattr(limen, name)(fit, "x1") for name in varied},
+        "avg_comparisons of all": limen.avg_comparisons,
+        "datagrid": lambda fit: limen.datagrid(fit, x1=[0, 1]),
+        "correlations": lambda fit: limen.correlations(fit, frame[:5_000], frame[-5_000:]),
+        "confint": lambda fit: limen.confint(fit, method="profile", progress=False),
+        "compare": lambda fit: limen.compare(refit(smaller, frame), fit),
+        "bootstrap 20": lambda fit: limen.bootstrap(fit, n=20, seed=0, progress=False),
+        "diagnose": limen.diagnose,
+        "sensitivity": lambda fit: limen.sensitivity(fit, variables="arm", progress=False),
+        "report": lambda fit: limen.report(fit, folder / "report.html", progress=False),
+        "limen fit": lambda fit: command("fit", table_file, case.formula, "--link", link, *options),
+        "limen predict": lambda fit: command("predict", model_file, table_file),
+    }
+
+
+def timed(work, limit):
+    """Seconds and the result, or the limit and what went wrong. The alarm acts as Ctrl-C does."""
+    start = time.perf_counter()
+    signal.setitimer(signal.ITIMER_REAL, limit)
+    try:
+        result = work()
+    except TimeoutError:
+        return limit, "stopped"
+    except Exception as error:
+        return time.perf_counter() - start, f"{type(error).__name__}: {str(error)[:60]}"
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    return time.perf_counter() - start, result if isinstance(result, limen.Fit) else None
+
+
+def survey(name, link, options):
+    """A row for each task. Short ones are run again, since the first run loads their code."""
+    frame = simulate(CASES[name], link, options.scale, options.seed)
+    with tempfile.TemporaryDirectory() as folder:
+        fit = None
+        for task, call in tasks(CASES[name], link, frame, Path(folder)).items():
+            if task != "fit" and options.tasks and task not in options.tasks:
+                continue
+
+            def work(call=call, fit=fit):
+                return call(fit and replace(fit, derived={}))
+
+            seconds, result = timed(work, options.limit)
+            if seconds < options.again:
+                seconds, result = timed(work, options.limit)
+            note = result if isinstance(result, str) else ""
+            yield {"case": name, "link": link, "task": task, "seconds": seconds, "note": note}
+            if not isinstance(fit := fit or result, limen.Fit):
+                return
+
+
+def stop(*_):
+    raise TimeoutError
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("cases", nargs="*", help=f"by default, all of: {', '.join(CASES)}")
+    add("--links", nargs="+", choices=ERRORS, default=list(ERRORS))
+    add("--tasks", nargs="+", help="by default, all")
+    add("--scale", type=float, default=1.0, help="multiplies the sizes")
+    add("--seed", type=int, default=0)
+    add("--limit", type=float, default=60, help="seconds for one call")
+    add("--again", type=float, default=2, help="repeat calls shorter than this")
+    options, rows = parser.parse_args(), []
+    warnings.simplefilter("ignore", limen.LimenWarning)
+    signal.signal(signal.SIGALRM, stop)
+    for name in options.cases or CASES:
+        for link in options.links:
+            for row in survey(name, link, options):
+                rows.append(row)
+                print(*(row | {"seconds": f"{row['seconds']:.3f}"}).values(), file=sys.stderr)
+    rows.sort(key=lambda row: -row["seconds"])
+    print(table.markdown([row | {"seconds": table.number(row["seconds"])} for row in rows]))
+
+
+if __name__ == "__main__":
+    main()
