@@ -12,3 +12,8 @@ def tidy_text(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_PLAIN)
     return text.strip()
+
+
+def tidy_texts(texts: list[str]) -> list[str]:
+    """`tidy_text` of each, quickly."""
+    return list(map(str.strip if "".join(texts).isascii() else tidy_text, texts))

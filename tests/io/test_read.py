@@ -217,3 +217,20 @@ def test_other_frames(tmp_path, kind):
     with pytest.warns(LimenWarning):
         design = build_design("y ~ flag + ar1(day | long)", frame, response=False)
     assert design.schema.n_levels(0) == 2 and np.ptp(design.sample.rows.terms[0].values) == 1
+
+
+def test_a_column_that_changes_far_down_keeps_its_spelling():
+    rows = 300_000  # more than pandas types at once
+    text = "g;arm;x;n\n" + "7;1,50;1,25;1\n" * rows + "a;high;1.000,5;0,5\n"
+    frame = read_table(io.StringIO(text), labels=["g"])
+    assert frame.iloc[[0, -1]].to_dict("list") == {
+        "g": ["7", "a"],
+        "arm": ["1,50", "high"],
+        "x": [1.25, 1000.5],
+        "n": [1.0, 0.5],
+    }
+
+
+def test_an_accent_at_the_end_of_a_large_windows_file():
+    content = b"g,x\n" + (b"a" * 1000 + b",1\n") * 11_000 + "é,2\n".encode("cp1252")
+    assert read_table(io.BytesIO(content))["g"].iloc[-1] == "é"

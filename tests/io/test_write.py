@@ -1,11 +1,10 @@
-import csv
 import os
 
 import pandas as pd
 import pytest
 
 from limen.errors import LimenError
-from limen.io import write_atomically, write_csv
+from limen.io import write_atomically
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -39,13 +38,3 @@ def test_bad_destinations(tmp_path):
         write_atomically(tmp_path, b"")
     with pytest.raises(LimenError, match="folder does not exist"):
         write_atomically(tmp_path / "no" / "out", b"")
-
-
-def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    cells = ["=1+1", " @x", "-a", "-1.5", "a\r=1", "é", None]
-    frame = pd.DataFrame({"=h": cells, "c": pd.Categorical(cells), "n": -0.1}, index=[5] * 7)
-    write_csv(frame, tmp_path / "out.csv")
-    with open(tmp_path / "out.csv", newline="", encoding="utf-8") as file:
-        header, *rows = csv.reader(file)
-    assert header == ["'=h", "c", "n"]
-    assert rows == [[c, c, "-0.1"] for c in ["'=1+1", "' @x", "'-a", "-1.5", "a\n=1", "é", ""]]

@@ -5,13 +5,15 @@ from __future__ import annotations
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from limen.errors import DataError, warn
+from limen.errors import DataError
 from limen.io.numbers import MISSING, evident_marks, tidy_labels, tidy_values
 from limen.io.request import HEAD_ROWS, Request
 from limen.spelling import tidy_text
@@ -21,59 +23,17 @@ _WHOLE = re.compile(r"0|[1-9][0-9]*")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
-def write_cells(
-    rows: Iterable[tuple[int, list[str]]], names: list[str], delimiter: str, request: Request
-) -> bytes:
-    """Numbered rows as even text, without the blank ones and any notes below the table."""
-    width = len(names)
-    fewest = max((i + 1 for i, name in enumerate(names) if name.strip()), default=1)
-    out = io.StringIO()
-    writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
-    # Rows with text in the first cell alone, after a gap or cut short, are notes if no data follow.
-    notes: list[tuple[int, list[str]]] = []
-    gap = False
-
-    def write(line: int, row: list[str]) -> None:
-        if len(row) != width:
-            if len(row) < fewest or "".join(row[width:]).strip():
-                raise DataError(
-                    f"Line {line} of {request.source} has {len(row)} cells, but the header has "
-                    f"{width}. Give each row one cell for each name, with quotes about any value "
-                    f"that contains {delimiter!r}."
-                )
-            row = (row + [""] * width)[:width]
-        writer.writerow(row)
-
-    for line, row in rows:
-        blank = not "".join(row).strip()
-        if blank:
-            gap = True
-        elif fewest > 1 and (gap or len(row) < fewest) and _is_note(row, fewest):
-            notes.append((line, row))
-        else:
-            while notes:
-                write(*notes.pop(0))
-            write(line, row)
-            gap = False
-    if notes:
-        warn(f"Skipped the note from line {notes[0][0]} of {request.source}: {notes[0][1][0]!r}.")
-    return out.getvalue().encode()
-
-
-def _is_note(row: list[str], width: int) -> bool:
-    worded = any(map(str.isalpha, row[0]))
-    return worded and (not "".join(row[1:]).strip() or (len(row) < width and " " in row[0].strip()))
-
-
 def parse_cells(body: bytes, names: list[str], delimiter: str, request: Request) -> pd.DataFrame:
     """Type the columns of text whose rows all have one cell for each name."""
     names = list(map(tidy_text, names))
     chosen = request.choose(names)
-    if not body.strip():
+    if not body or body.isspace():
         raise DataError(f"{request.source} has a header but no rows below it.")
     _refuse_totals(body, delimiter, request)
     if request.verbatim:
-        return _as_typed(body, names, delimiter, request)
+        skip = request.skips_spaces(body, delimiter)
+        frame = _parse(body, names, delimiter, dtype=object, na_values=[""], skipinitialspace=skip)
+        return _named({i: frame[i] for i in range(len(names))}, names)
     head = _split(b"".join(islice(io.BytesIO(body), HEAD_ROWS)), delimiter)
     sample = [{row[i].strip() for row in head if len(row) > i} for i in range(len(names))]
     labelled = {i for i in chosen if names[i] in request.labels}
@@ -92,47 +52,49 @@ def parse_cells(body: bytes, names: list[str], delimiter: str, request: Request)
         whole.clear()
 
     def read(positions: list[int], text: Iterable[int]) -> pd.DataFrame:
+        return _parse(
+            body,
+            names,
+            delimiter,
+            usecols=positions,
+            dtype=dict.fromkeys(text, object),
+            decimal=decimal,
+            na_values=list(MISSING),
+            skipinitialspace=True,
+        )
+
+    columns: dict[Any, pd.Series] = dict(read(chosen, as_text).items())
+    # Numbers that turn into text further down have lost their spelling, so are read again.
+    mixed = [i for i in chosen if i not in as_text and _is_mixed(columns[i], i in whole)]
+    if mixed:
+        columns.update(read(mixed, mixed).items())
+    for i, column in columns.items():
+        if i in labelled and column.dtype != np.int64:
+            columns[i] = tidy_labels(names[i], column)
+        elif column.dtype.kind == "O" and request.needs(names[i]):
+            columns[i] = tidy_values(names[i], column, mark)
+    return _named(columns, names)
+
+
+def _parse(body: bytes, names: list[str], delimiter: str, **options: Any) -> pd.DataFrame:
+    """pandas types a block of rows at a time, which halves the time and the memory."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         return pd.read_csv(
             io.BytesIO(body),
             sep=delimiter,
             header=None,
             names=range(len(names)),
-            usecols=positions,
             index_col=False,
-            dtype=dict.fromkeys(text, object),
-            decimal=decimal,
-            na_values=list(MISSING),
             keep_default_na=False,
-            skipinitialspace=True,
-            low_memory=False,
+            **options,
         )
 
-    frame = read(chosen, as_text)
-    columns = {}
-    for i in chosen:
-        column = frame[i]
-        if i in labelled and column.dtype != np.int64:
-            column = tidy_labels(names[i], read([i], [i])[i] if i in whole else column)
-        elif column.dtype.kind == "O" and request.needs(names[i]):
-            column = tidy_values(names[i], column, mark)
-        columns[i] = column
-    return _named(columns, names)
 
-
-def _as_typed(body: bytes, names: list[str], delimiter: str, request: Request) -> pd.DataFrame:
-    skip = request.skips_spaces(body.decode(), delimiter)
-    frame = pd.read_csv(
-        io.BytesIO(body),
-        sep=delimiter,
-        header=None,
-        names=range(len(names)),
-        index_col=False,
-        dtype=object,
-        na_values=[""],
-        keep_default_na=False,
-        skipinitialspace=skip,
-    )
-    return _named({i: frame[i] for i in range(len(names))}, names)
+def _is_mixed(column: pd.Series, whole: bool) -> bool:
+    if whole:
+        return column.dtype != np.int64
+    return column.dtype == object and pd.api.types.infer_dtype(column) not in ("string", "boolean")
 
 
 def _named(columns: dict[int, pd.Series], names: list[str]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 from collections.abc import Iterator
@@ -10,21 +11,23 @@ from itertools import islice
 import pandas as pd
 
 from limen.errors import DataError
-from limen.io.cells import parse_cells, write_cells
+from limen.io.cells import parse_cells
 from limen.io.request import HEAD_ROWS, Request
+from limen.io.rows import even_rows
 
 _DELIMITERS = ",\t;| "
-_HEAD_CHARACTERS = 1 << 20
+_HEAD_BYTES = 1 << 20
 
 
 def read_delimited(content: bytes, request: Request) -> pd.DataFrame:
     """Read CSV, TSV and their kin."""
-    text = _decode(content, request)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if not text or text.isspace():
+    content = _as_utf8(content, request)
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    start = content[:_HEAD_BYTES].decode(errors="ignore")  # the cut may fall inside a character
+    if not start or start.isspace():
         raise DataError(f"{request.source} is empty.")
-    lines = list(islice(io.StringIO(text[:_HEAD_CHARACTERS]), HEAD_ROWS))
+    lines = list(islice(io.StringIO(start), HEAD_ROWS))
     # A space separates columns only where nothing else does.
     delimiter = max(_DELIMITERS, key=lambda d: _merit(lines, d, request))
     head, ends = _head(lines, delimiter)
@@ -32,29 +35,32 @@ def read_delimited(content: bytes, request: Request) -> pd.DataFrame:
         raise DataError(f"{request.source} does not start with a table.")
     top = request.header(head)
     names = head[top]
-    body = text[sum(map(len, lines[: ends[top]])) :].encode()
-    del text
+    body = content[len("".join(lines[: ends[top]]).encode()) :]
+    del content
     if not body.endswith(b"\n") or body.endswith(b"\n\n"):
         body = body.rstrip(b"\n") + b"\n"
     if not _lines_up(body, delimiter, len(names)):
-        rows = _numbered_rows(body.decode(), delimiter, ends[top], request)
-        body = write_cells(rows, names, delimiter, request)
+        rows = _numbered_rows(body, delimiter, ends[top], request)
+        body = even_rows(rows, names, delimiter, request)
     return parse_cells(body, names, delimiter, request)
 
 
-def _decode(content: bytes, request: Request) -> str:
+def _as_utf8(content: bytes, request: Request) -> bytes:
     from charset_normalizer import from_bytes
 
     best = from_bytes(
         content, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=9
     ).best()
-    text = "\0" if best is None else str(best)
-    if "\0" in text:
+    if best is not None and best.encoding != "utf_8":
+        content = str(best).encode()
+    if best is None or b"\0" in content:
         raise DataError(
             f"{request.source} is not a table that limen can read: CSV or TSV (in UTF-8, UTF-16 "
             "or Windows-1252), Excel, Parquet, Stata, SPSS or SAS."
         )
-    return text.lstrip("\ufeff").rstrip("\x1a")
+    while content.startswith(codecs.BOM_UTF8):
+        content = content.removeprefix(codecs.BOM_UTF8)
+    return content.rstrip(b"\x1a")
 
 
 def _head(lines: list[str], delimiter: str) -> tuple[list[list[str]], list[int]]:
@@ -96,10 +102,10 @@ def _lines_up(body: bytes, delimiter: str, width: int) -> bool:
 
 
 def _numbered_rows(
-    body: str, delimiter: str, lines_above: int, request: Request
+    body: bytes, delimiter: str, lines_above: int, request: Request
 ) -> Iterator[tuple[int, list[str]]]:
     # A last line of its own shows whether a quote was left open, swallowing the rest.
-    lines = io.StringIO(body + "\n\n").readlines()
+    lines = io.StringIO(body.decode() + "\n\n").readlines()
     skip = request.skips_spaces(body, delimiter)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skip)
     start, last, row = lines_above + 1, 0, [""]

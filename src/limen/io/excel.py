@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from limen.errors import DataError, warn
-from limen.io.cells import parse_cells, write_cells
+from limen.io.cells import parse_cells
 from limen.io.request import HEAD_ROWS, Request
+from limen.io.rows import even_rows
 from limen.spelling import tidy_text
 
 
@@ -42,7 +43,7 @@ def read_excel(content: bytes, request: Request) -> pd.DataFrame:
     spell = [_cell_text if typed else _value_text for typed in as_typed]
     rows = ([text(cell) for text, cell in zip(spell, row, strict=True)] for row in cells)
     numbered = enumerate(rows, sheet.start[0] + top + 2)
-    return parse_cells(write_cells(numbered, names, ",", request), names, ",", request)
+    return parse_cells(even_rows(numbered, names, ",", request), names, ",", request)
 
 
 def _unmerged(sheet: Any, top: int) -> list[list[Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from limen.errors import DataError
-from limen.spelling import tidy_text
+from limen.spelling import tidy_texts
 
 # Unlike pandas' own list, this leaves out "None", which is a level.
 MISSING = frozenset(
@@ -86,7 +86,7 @@ def tidy_values(name: str, column: pd.Series, file_mark: str | None) -> pd.Serie
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     codes, distinct = pd.factorize(column)
-    return codes, [tidy_text(str(cell)) for cell in distinct.tolist()]
+    return codes, tidy_texts(list(map(str, distinct.tolist())))
 
 
 def _text_column(codes: np.ndarray, cells: list[str]) -> pd.Series:

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from limen.errors import DataError
-from limen.spelling import tidy_text
+from limen.spelling import tidy_text, tidy_texts
 
 HEAD_ROWS = 200  # how far down a file its header and conventions are looked for
 
@@ -35,24 +35,21 @@ class Request:
         found = self.columns <= counts.keys() and not self.verbatim
         return [i for i, name in enumerate(names) if not found or self.needs(name)]
 
-    def skips_spaces(self, body: str, delimiter: str) -> bool:
+    def skips_spaces(self, body: bytes, delimiter: str) -> bool:
         """Whether to drop the spaces that open a cell. Before a quote they must go."""
-        return (
-            not self.verbatim
-            or delimiter == " "
-            or (
-                ' "' in body
-                and bool(re.search(f'(^|{re.escape(delimiter)}) +"', body, re.MULTILINE))
-            )
-        )
+        if not self.verbatim or delimiter == " ":
+            return True
+        spaced_quote = f'(?m)(^|{re.escape(delimiter)}) +"'.encode()
+        return b'"' in body and b' "' in body and bool(re.search(spaced_quote, body))
 
     def matches(self, row: list[str]) -> int:
-        return len(self.columns.intersection(map(tidy_text, row)))
+        return len(self.columns.intersection(tidy_texts(row)))
 
     def header(self, rows: list[list[str]]) -> int:
         """The first row with most of the needed names or, failing any, the first full one."""
-        filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-        full = [2 * count > max(filled) for count in filled]
+        filled = [sum(map(bool, map(str.strip, row))) for row in rows]
+        half = max(filled) / 2
+        full = [count > half for count in filled]
         scores = [(self.matches(row), wide) for row, wide in zip(rows, full, strict=True)]
         return scores.index(max(scores))
 

@@ -4,18 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shutil
-import sys
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
-import pandas as pd
-
 from limen.errors import LimenError
-
-_FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
-_SIGNED_NUMBER = re.compile(r"\s*[-+]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def write_atomically(
@@ -81,33 +74,6 @@ def check_output(path: str | os.PathLike[str], *, inputs: Iterable[Any] = ()) ->
         raise LimenError(f"Cannot write {name!r}: it is read-only.")
 
 
-def write_csv(frame: pd.DataFrame, destination: Any, inputs: Iterable[Any] = ()) -> None:
-    """Write a frame, without its index, to a path, an open text stream, or "-" for standard output.
-
-    Text that a spreadsheet would run as a formula gets a leading apostrophe.
-
-    Examples
-    --------
-    >>> write_csv(pd.DataFrame({"site": ["=1+1", "-2"], "p": [0.5, -0.25]}), sys.stdout)
-    site,p
-    '=1+1,0.5
-    -2,-0.25
-    """
-    columns = {i: _inert_column(frame.iloc[:, i]) for i in range(frame.shape[1])}
-    safe = pd.DataFrame(columns, copy=False)
-    header = [_inert(str(name)) for name in frame.columns]
-
-    def write(file: Any) -> None:
-        safe.to_csv(file, header=header, index=False, lineterminator="\n")
-
-    if isinstance(destination, str) and destination == "-":
-        write(sys.stdout)
-    elif hasattr(destination, "write"):
-        write(destination)
-    else:
-        write_atomically(destination, write, inputs=inputs)
-
-
 def _is_same(source: str | os.PathLike[str], target: str) -> bool:
     try:
         given = os.fstat(0) if source == "-" else os.stat(os.path.expanduser(source))
@@ -130,17 +96,3 @@ def _replace(target: str, write: Callable[[IO[bytes]], None]) -> None:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(draft)
-
-
-def _inert_column(column: pd.Series) -> Any:
-    if column.dtype.kind in "biufmM":
-        return column.array
-    return pd.Series(list(map(_inert, column.tolist())), dtype=object).array
-
-
-def _inert(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    runs = _FORMULA_START.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
-    # The writer quotes a line feed but not a bare carriage return, which would start a new row.
-    return ("'" + cell if runs else cell).replace("\r\n", "\n").replace("\r", "\n")
