@@ -100,11 +100,7 @@ def _interpret_text(name: str, labels: Labels, use: Use) -> Column:
     kind, fits = ("date", is_date) if is_date.sum() > is_number.sum() else ("number", is_number)
     # Numbers with commas or units must not pass for a factor either.
     dressed = np.array([_DRESSED_NUMBER.fullmatch(text) is not None for text in spelt])
-    if (
-        use == "any"
-        and not _has_strays(present, fits)
-        and not (dressed.all() or _is_mostly(dressed))
-    ):
+    if use == "any" and not (_has_strays(present, fits) or dressed.all() or _is_mostly(dressed)):
         return labels
     row = int((present.recoded((~fits).astype(np.int64)) == 1).argmax())
     factor = f" If the column is a factor, write C({name})." if use == "any" else ""
@@ -116,6 +112,8 @@ def _interpret_text(name: str, labels: Labels, use: Use) -> Column:
 
 def _has_strays(labels: Labels, fits: Bools) -> bool:
     """Whether words are slips in a column of numbers, unlike the '3+' in 0, 1, 2, 3+."""
+    if not fits.any():
+        return False
     counts = np.bincount(labels.codes + 1, minlength=len(fits) + 1)[1:]
     good, bad = counts[fits].sum(), counts[~fits].sum()
     rare = bad <= max(3, 0.02 * good) and good >= 3 * bad

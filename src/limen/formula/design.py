@@ -14,13 +14,14 @@ from limen.errors import DataError
 from limen.formula.columns import Column, read_column, without_markers
 from limen.formula.evaluate import Memory, Table
 from limen.formula.groups import Groups, learn_groups
-from limen.formula.labels import Labels, require_distinct
+from limen.formula.labels import Labels
 from limen.formula.parse import Formula, parse_formula
 from limen.formula.random_terms import RandomPart, group_column
 from limen.formula.response import binary_outcomes, binomial_counts, require_both_outcomes
 from limen.formula.rows import Rows, Sample
 from limen.formula.sample import complete_rows, read_weights, select
 from limen.formula.schema import Schema, find_columns, make_rows
+from limen.formula.twins import require_distinct
 from limen.formula.variables import describe_variables
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3

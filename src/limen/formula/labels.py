@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from limen.arrays import Bools, Ints
-from limen.errors import DataError, warn
-from limen.spelling import tidy_text
+from limen.errors import DataError
+from limen.spelling import tidy_text, tidy_texts
 
 Levels = NDArray[Any]  # numbers, booleans, or str objects
 _WHOLE = re.compile(r"(-?\d+(\.0+)?)?")
@@ -33,6 +33,8 @@ class Labels:
 
     def recoded(self, codes: Ints) -> Ints:
         """For each row, the entry of `codes` that belongs to its level."""
+        if np.array_equal(codes, np.arange(len(codes))):
+            return self.codes
         return np.append(codes, -1).take(self.codes)
 
     def without(self, missing: Bools) -> Labels:
@@ -92,16 +94,18 @@ def read_labels(name: str, column: pd.Series) -> Labels:
             raise DataError(
                 f"Column {name!r} holds lists or other containers; give one value in each row."
             ) from None
-    levels = _tidy(distinct)
-    blank = levels == "" if levels.dtype == object else levels != levels
-    found = Labels(codes.astype(np.int64, copy=False), levels, declared).without(blank)
-    merged, levels = pd.factorize(found.levels)
+    values = distinct.tolist()
+    levels = _tidy(values)
+    position = np.arange(len(levels))
+    if levels.tolist() != values:  # tidying may have made some alike
+        position, levels = pd.factorize(levels)
+    order = np.flatnonzero(levels != "" if levels.dtype == object else levels == levels)
     if not declared:
-        order = _natural_order(levels)
-        rank = np.empty_like(order)
-        rank[order] = np.arange(len(order))
-        merged, levels = rank[merged], levels[order]
-    result = Labels(found.recoded(merged), _whole_if_exact(levels), declared)
+        order = order[_natural_order(levels[order])]
+    rank = np.full(len(levels) + 1, -1)
+    rank[order] = np.arange(len(order))
+    codes = np.append(rank[position], -1).take(codes).astype(np.int64, copy=False)
+    result = Labels(codes, _whole_if_exact(levels[order]), declared)
     return result.compact() if declared else result
 
 
@@ -124,48 +128,11 @@ def match(labels: Levels, known: Levels) -> Ints:
     return found
 
 
-def require_distinct(name: str, labels: Labels, *, declared: bool = False) -> None:
-    """Refuse levels that look like one label typed in two ways, or two labels run together."""
-    levels = labels.levels
-    if levels.dtype.kind == "f" and (np.abs(levels) >= 2**53).any():
-        raise DataError(
-            f"Column {name!r} holds labels such as {np.abs(levels).max():.17g} as floating-point "
-            "numbers, which cannot tell labels that long apart. Read the column as text."
-        )
-    if levels.dtype != object:
-        return
-    joined = "".join(levels.tolist())
-    if joined in (joined.lower(), joined.upper()):  # one case throughout
-        return
-    if len(set(map(str.casefold, levels))) == len(levels):
-        return
-    first: dict[str, str] = {}
-    twin = next(text for text in levels if first.setdefault(text.casefold(), text) != text)
-    _report_twins(name, first[twin.casefold()], twin, declared or labels.declared)
-
-
-def require_unlike(name: str, unseen: Levels, known: Levels, *, declared: bool) -> None:
-    """Refuse a new label that is a known one typed in another case."""
-    if len(unseen) and unseen.dtype == known.dtype == object:
-        folded = {text.casefold(): text for text in known}
-        if twin := next((text for text in unseen if text.casefold() in folded), None):
-            _report_twins(name, folded[twin.casefold()], twin, declared)
-
-
-def _report_twins(name: str, one: str, other: str, declared: bool) -> None:
-    problem = f"Column {name!r} has labels that differ only in case: {one!r} and {other!r}."
-    if not declared:
-        raise DataError(f"{problem} Spell them alike or, if they do differ, write C({name}).")
-    warn(f"{problem} They are kept apart.")
-
-
-def _tidy(distinct: pd.Index) -> Levels:
-    values = distinct.tolist()
+def _tidy(values: list[Any]) -> Levels:
     kinds = set(map(type, values))
     if kinds <= {str}:
-        joined = "".join(values)
-        values = list(map(str.strip if joined.isascii() else tidy_text, values))
-        if ".0" in joined and all(map(_WHOLE.fullmatch, values)):  # integers saved as floats
+        values = tidy_texts(values)
+        if ".0" in "".join(values) and all(map(_WHOLE.fullmatch, values)):  # integers as floats
             values = [_ZERO_FRACTION.sub("", text) for text in values]
         return np.array(values, dtype=object)
     if kinds in ({int}, {float}, {bool}):

@@ -108,8 +108,9 @@ def _fill(column: Floats, pieces: tuple[Piece, ...], name: str) -> None:
     if not pieces:
         column[:] = 1.0
     for i, (_, values, factor) in enumerate(pieces):
-        if factor is not None:  # a missing level's code, -1, finds the NaN
-            values = np.append(values, np.nan).take(factor.codes)
+        if factor is not None:  # a missing level's code, -1, wraps round to the NaN
+            out = None if i else column
+            values = np.append(values, np.nan).take(factor.codes, out=out, mode="wrap")
         if i == 0:
             column[:] = values
             continue
