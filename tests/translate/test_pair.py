@@ -10,7 +10,8 @@ from scipy import special, stats
 from limen import LimenError, LimenWarning, field_correlation, pair, response_correlation_matrix
 from limen.links import LINKS
 from limen.translate.pair import pair_distribution
-from limen.translate.quadrature import integrated_cells
+from limen.translate.quadrature import _integrate, integrated_cells
+from limen.translate.series import series_covariance
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 every_link = pytest.mark.parametrize("link", LINKS)
@@ -157,3 +158,21 @@ def test_bad_input():
         response_correlation_matrix([0, 0], field_covariance=[[1, 2], [2, 1]])
     with pytest.raises(LimenError, match="must be symmetric"):
         response_correlation_matrix([0, 0], field_covariance=[[1, 0.2], [0.3, 1]])
+
+
+@pytest.mark.parametrize("link", TAILS)
+def test_the_series_is_within_its_own_bound_of_quadrature(link):
+    eta1, eta2, v1, v2, rho = cases(1500, seed=4, largest=2)
+    eta, variance, link = np.array([eta1, eta2]), np.array([v1, v2]), LINKS[link]
+    tails = np.array(link.average_tails(eta, variance))
+    kept = (tails > 1e-12).all((0, 1))
+    expected = _integrate(link, eta[:, kept], variance[:, kept], tails[..., kept], rho[kept])
+    pairs = np.arange(eta.size).reshape(eta.shape)[:, kept]
+    found, error = series_covariance(
+        link, eta.ravel(), variance.ravel(), tails.reshape(2, -1), pairs, rho[kept]
+    )
+    rarest = tails.min((0, 1))[kept]
+    assert (
+        np.abs(found - expected[4]) <= error + 1e-11 * np.abs(expected[4]) + 1e-15 * rarest
+    ).all()
+    assert np.median(error / rarest) < 1e-13

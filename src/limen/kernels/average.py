@@ -51,6 +51,7 @@ _LOGISTIC_WEIGHTS = np.array([
 
 _REACH = 8.6  # a normal density falls by exp(-_DROP) in this many standard deviations
 _DROP = 37.0
+_RUN = 8  # nodes whose normal densities follow by recurrence from the first, within rounding
 
 Averages = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
 
@@ -158,42 +159,54 @@ def _cloglog_grid(eta: Lanes, sd: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     return low, high, 1.0 / sqrt(1.9 * (1.0 + w) + 13.7 * v)
 
 
+@inline
+def _gumbel(rate: Lanes) -> Averages:
+    """The cloglog probability, its complement and its derivatives, where `exp(eta)` is `rate`."""
+    power, excess = exp_parts(-rate)
+    survival = power + power * excess
+    first = rate * survival
+    third = first * (1.0 + rate * (rate - 3.0))
+    return (1.0 - power) - power * excess, survival, first, first * (1.0 - rate), third
+
+
 @kernel
 def cloglog_average(start: int, stop: int, eta: Floats, variance: Floats, out: Floats) -> None:
     """The trapezoid rule: over the normal variable, or by parts once that is the wider one."""
     for i in range(start, stop, WIDTH):
-        x, sd = load_edge(eta, i), sqrt(load_edge(variance, i))
-        shrink = minimum(1e13 / sd, 1.0)  # any wider and only the ratio of the two matters
-        x, sd = x * shrink, sd * shrink
+        x, v = load_edge(eta, i), load_edge(variance, i)
+        spread = v > 1e-40
+        if not any_lane(spread):
+            _write(out, i, _gumbel(minimum(exp(x + 0.0 * v), 1e4)))
+            continue
+        shrink = minimum(1e13 / sqrt(v), 1.0)  # any wider and only the ratio of the two matters
+        x, sd = x * shrink, sqrt(v) * shrink
         x = minimum(maximum(x, -760.0 - 40.0 * sd), 7.0 + 40.0 * sd)
-        event, by_parts, spread = x < -0.5, sd > 2.4, sd > 1e-20
-        low = step = splat(0.0)
-        count = 1
-        if any_lane(spread):
-            low, high, step = _cloglog_grid(x, maximum(sd, 1e-20))
-            needed = (high - low) / step
-            count = int(lane_max(where(spread & (needed > 0.0), needed, 0.0))) + 2
-            low = where(spread, low, 0.0)
+        event, by_parts = x < -0.5, sd > 2.4
+        low, high, step = _cloglog_grid(x, maximum(sd, 1e-20))
+        needed = (high - low) / step
+        count = int(lane_max(where(spread & (needed > 0.0), needed, 0.0))) + 2
         # Without spread, one node at zero carries all the weight and the next has none.
+        low = where(spread, low, 0.0)
         weight, step = where(spread, step, 2.5066282746310007), where(spread, step, 40.0)
-        rate, growth = exp(x + sd * low), exp(sd * step)
+        rate, growth, bend = exp(x + sd * low), exp(sd * step), exp(-step * step)
         tail = first = second = third = splat(0.0)
-        for k in range(count):
-            z = low + k * step
-            normal = normal_pdf(z)
-            power, excess = exp_parts(-rate)
-            survival = power + power * excess
-            density = rate * survival
-            term = normal * where(event, (1.0 - power) - power * excess, survival)
-            if any_lane(by_parts):
-                numerator, denominator = mills_parts(abs(z))
-                beyond = normal * numerator / denominator
-                beyond = where(where(event, z, -z) > 0.0, beyond, 1.0 - beyond)
-                term = where(by_parts, sd * density * beyond, term)
-            density *= normal
-            tail, first, second = tail + term, first + density, second + density * (1.0 - rate)
-            third += density * (1.0 + rate * (rate - 3.0))
-            rate = minimum(rate * growth, 1e4)
+        for run in range(0, count, _RUN):
+            z = low + run * step
+            normal, ratio = normal_pdf(z), exp(-step * (z + 0.5 * step))
+            for k in range(run, run + _RUN):
+                at = _gumbel(rate)
+                term = normal * where(event, at[0], at[1])
+                if any_lane(by_parts):
+                    z = low + k * step
+                    numerator, denominator = mills_parts(abs(z))
+                    beyond = normal * numerator / denominator
+                    beyond = where(where(event, z, -z) > 0.0, beyond, 1.0 - beyond)
+                    term = where(by_parts, sd * at[2] * beyond, term)
+                tail += term
+                if len(out) > 2:
+                    first, second = first + normal * at[2], second + normal * at[3]
+                    third += normal * at[4]
+                rate, normal, ratio = minimum(rate * growth, 1e4), normal * ratio, ratio * bend
         tail *= weight
         p, q = where(event, tail, 1.0 - tail), where(event, 1.0 - tail, tail)
         _write(out, i, (p, q, weight * first, weight * second, weight * third))

@@ -1,8 +1,8 @@
-"""Sum the cells of a pair of outcomes over quadrature nodes."""
+"""Sums for pairs of outcomes: over quadrature nodes, or over the terms of a series."""
 
-from limen.arrays import Floats
+from limen.arrays import Floats, Ints
 from limen.kernels.compile import kernel
-from limen.kernels.lanes import WIDTH, lane_sum, splat
+from limen.kernels.lanes import WIDTH, count_from, lane, lane_sum, splat, where
 from limen.kernels.memory import load
 
 
@@ -34,3 +34,17 @@ def sum_cells(
             change = abs(lane_sum(cells[j] * alternate)) / (out[i, j] + 1e-290)
             roughness = change if change > roughness else roughness
         out[i, 4], out[i, 5] = lane_sum(covariance), roughness
+
+
+@kernel
+def sum_series(coefficients: Floats, one: Ints, other: Ints, rho: Floats, out: Floats) -> None:
+    """For each pair of rows of `coefficients`, sum their products times rho, rho^2 and so on."""
+    terms = coefficients.shape[1]
+    for i in range(len(out)):
+        powers, total = splat(rho[i]), splat(0.0)
+        for k in range(1, WIDTH):
+            powers *= where(count_from(0.0) >= k, rho[i], 1.0)
+        for k in range(terms - WIDTH, -1, -WIDTH):
+            a, b = load(coefficients, one[i] * terms + k), load(coefficients, other[i] * terms + k)
+            total = total * lane(powers, WIDTH - 1) + a * b
+        out[i] = lane_sum(total * powers)

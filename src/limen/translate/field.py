@@ -48,16 +48,18 @@ def field_correlation(
     shape, flat = target.shape, np.array([a.ravel() for a in (*model, e, target)])
 
     def reached(rho: Floats, rows: Ints) -> Floats:
-        eta1, eta2, v1, v2, e, _ = flat[:, rows]
-        margins, _, cells = pair_distribution(link, eta1, eta2, v1, v2, rho, e)
-        return margins.correlation(cells.covariance)
+        """The response correlation at two field correlations a row, which share their work."""
+        eta1, eta2, v1, v2, e, _ = flat[:, rows].repeat(2, axis=1)
+        margins, _, cells = pair_distribution(link, eta1, eta2, v1, v2, rho.ravel(), e)
+        return margins.correlation(cells.covariance).reshape(-1, 2).T
 
     def residual(rho: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        value, step = reached(rho, rows), np.copysign(1e-7, rho)
-        return value - flat[-1, rows], (value - reached(rho - step, rows)) / step
+        step = np.copysign(1e-7, rho)
+        value, before = reached(np.column_stack([rho, rho - step]), rows)
+        return value - flat[-1, rows], (value - before) / step
 
-    everywhere, ones = np.arange(target.size), np.ones(target.size)
-    low, high = reached(-ones, everywhere), reached(ones, everywhere)
+    ones = np.ones(target.size)
+    low, high = reached(np.column_stack([-ones, ones]), np.arange(target.size))
     eta1, eta2, v1, v2 = model
     margins = Margins(*link.average_tails(eta1, v1), *link.average_tails(eta2, v2))
     margins.warn_if_constant()
@@ -65,7 +67,8 @@ def field_correlation(
     require_attainable(target, low.reshape(shape), high.reshape(shape), margins, limit)
     target = flat[-1]
     settled = np.select([low == high, target <= low, target >= high], [0 * target, -1, 1], np.nan)
-    start = np.where(np.isnan(settled), 0.0 * (low + target), np.nan)
+    with np.errstate(all="ignore"):  # only where it is settled
+        start = np.where(np.isnan(settled), target / np.where(target < 0, -low, high), np.nan)
     rho = solve_increasing(residual, -ones, ones, start, scale=1e-3)
     return arguments.result(np.where(np.isnan(settled), rho, settled).reshape(shape))
 
