@@ -234,3 +234,11 @@ def test_a_column_that_changes_far_down_keeps_its_spelling():
 def test_an_accent_at_the_end_of_a_large_windows_file():
     content = b"g,x\n" + (b"a" * 1000 + b",1\n") * 11_000 + "é,2\n".encode("cp1252")
     assert read_table(io.BytesIO(content))["g"].iloc[-1] == "é"
+
+
+@pytest.mark.parametrize("note", ["plain", "charset=windows-1252"])
+def test_utf8_full_of_symbols_is_not_taken_for_windows_text(note):
+    values = np.random.default_rng(0).normal(size=60).round(4)
+    cells = "".join(f"{value},{note}\n" for value in values).replace("-0", "\u22120")
+    frame = read_table(io.BytesIO(f"x,note\n{cells}".encode()))
+    assert frame["x"].tolist() == values.tolist()

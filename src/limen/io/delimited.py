@@ -16,6 +16,7 @@ from limen.io.request import HEAD_ROWS, Request
 from limen.io.rows import even_rows
 
 _DELIMITERS = ",\t;| "
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _HEAD_BYTES = 1 << 20
 
 
@@ -48,9 +49,9 @@ def read_delimited(content: bytes, request: Request) -> pd.DataFrame:
 def _as_utf8(content: bytes, request: Request) -> bytes:
     from charset_normalizer import from_bytes
 
-    best = from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=9
-    ).best()
+    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=9, preemptive_behaviour=False)
+    # Valid UTF-8 is UTF-8, although its symbols may look more like words in Windows-1252.
+    best = next((reading for reading in readings if reading.encoding == "utf_8"), readings.best())
     if best is not None and best.encoding != "utf_8":
         content = str(best).encode()
     if best is None or b"\0" in content:
