@@ -1,5 +1,8 @@
 import csv
 import io
+import os
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -76,3 +79,12 @@ def test_a_negative_number_with_a_decimal_comma_is_no_formula(folder, capsys):
     (folder / "commas.csv").write_text("g;x;treated\n3;-1,5;1\n")
     assert main(["predict", "m.limen", "commas.csv"]) == 0
     assert capsys.readouterr().out.splitlines()[1].startswith('3,"-1,5",1,0.')
+
+
+def test_redirected_output_is_utf8_whatever_the_locale(folder):
+    (folder / "new.csv").write_text(NEW.replace("=1+1", "東京"), encoding="utf-8")
+    command = [sys.executable, "-m", "limen", "predict", "m.limen", "new.csv"]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert done.stdout.decode().splitlines()[1].startswith("東京,007,")
