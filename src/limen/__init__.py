@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from limen.model.fit import Fit as Fit
     from limen.model.fitting import fit as fit
     from limen.model.importing import from_estimates as from_estimates
-    from limen.model.saving import load as load
+    from limen.model.loading import load as load
     from limen.page.assembly import report as report
     from limen.translate.field import field_correlation as field_correlation
     from limen.translate.field import response_correlation_matrix as response_correlation_matrix
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from limen.translate.simulate import simulate_binary as simulate_binary
     from limen.translate.tetrachoric import Tetrachoric as Tetrachoric
     from limen.translate.tetrachoric import tetrachoric as tetrachoric
-    from limen.translate.tetrachoric import tetrachoric_matrix as tetrachoric_matrix
+    from limen.translate.tetrachoric_matrix import tetrachoric_matrix as tetrachoric_matrix
     from limen.translate.threshold import bivariate_normal_cdf as bivariate_normal_cdf
     from limen.translate.threshold import correlation_bounds as correlation_bounds
     from limen.translate.threshold import liability_correlation as liability_correlation
@@ -60,7 +60,7 @@ _HOMES: dict[str, list[str]] = {
     "limen.inference.bootstrap": ["bootstrap"],
     "limen.inference.intervals": ["confint"],
     "limen.inference.comparison": ["compare"],
-    "limen.model.saving": ["load"],
+    "limen.model.loading": ["load"],
     "limen.model.importing": ["from_estimates"],
     "limen.model.fit": ["Fit"],
     "limen.model.fitting": ["fit"],
@@ -73,7 +73,8 @@ _HOMES: dict[str, list[str]] = {
     ],
     "limen.translate.pair": ["Pair", "pair"],
     "limen.translate.simulate": ["simulate_binary"],
-    "limen.translate.tetrachoric": ["Tetrachoric", "tetrachoric", "tetrachoric_matrix"],
+    "limen.translate.tetrachoric": ["Tetrachoric", "tetrachoric"],
+    "limen.translate.tetrachoric_matrix": ["tetrachoric_matrix"],
     "limen.translate.threshold": [
         "bivariate_normal_cdf",
         "correlation_bounds",

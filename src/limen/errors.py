@@ -60,3 +60,14 @@ def require_choice(argument: str, value: object, choices: Iterable[str]) -> None
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
         raise LimenError(f"Unknown {argument} {value!r}. {suggestion(value, choices)}")
+
+
+def require_valid(condition: object, what: str) -> None:
+    """Refuse a part of a saved model. Loading turns this into a message about the file."""
+    if not condition:
+        raise ValueError(f"{what} is not valid")
+
+
+def damage(error: Exception) -> str:
+    """What an error met in reading a saved model says is wrong with it, as a clause."""
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200].rstrip(".")

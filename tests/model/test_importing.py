@@ -132,3 +132,19 @@ def test_clear_errors(change, message):
     arguments = {"coefficients": [0, 1], "variance_components": {"g": [1, 1, 0]}, **change}
     with pytest.raises(limen.LimenError, match=message):
         limen.from_estimates(SLOPE, DATA, **arguments)
+
+
+@pytest.mark.parametrize("vcov", [pd.DataFrame(), np.empty((0, 0)), []])
+def test_a_model_without_parameters_takes_an_empty_covariance(vcov):
+    model = limen.from_estimates("y ~ 0 + offset(x)", DATA, [], vcov=vcov)
+    found = limen.predictions(model)
+    np.testing.assert_allclose(found.estimate, ndtr(DATA.x), rtol=1e-12)
+    assert (found.std_error == 0).all()
+
+
+def test_the_covariance_of_no_coefficients_holds_the_variances_fixed():
+    model = limen.from_estimates("y ~ 0 + offset(x) + (1 | g)", DATA, [], {"g": 1}, vcov=[])
+    assert "held fixed" in model.summary()
+    np.testing.assert_allclose(model.predict(), ndtr(DATA.x / np.sqrt(2)), rtol=1e-12)
+    with pytest.raises(limen.LimenError, match="vcov= has 0 rows"):
+        limen.from_estimates("y ~ x", DATA, [0, 1], vcov=[])

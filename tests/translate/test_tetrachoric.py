@@ -96,3 +96,13 @@ def test_bad_input():
         tetrachoric(np.ones((2, 2)), conf_level=95)
     with pytest.raises(LimenError, match="Column 'y' holds 2"):
         tetrachoric_matrix({"x": [0, 1], "y": [1, 2]})
+
+
+def test_matrix_counts_many_rows_exactly_whatever_the_column_types():
+    g = np.random.default_rng(0)
+    x = g.random(1_500_000) < 0.7
+    y = pd.array(x ^ (g.random(len(x)) < 0.2), dtype="boolean")
+    y[::3] = None
+    frame = pd.DataFrame({"x": x, "y": y, "z": pd.Categorical(x.astype(int))})
+    expected = tetrachoric(pd.crosstab(frame.x, frame.y)).estimate
+    assert_allclose(tetrachoric_matrix(frame)["y"], [expected, 1, expected], rtol=1e-12)

@@ -3,15 +3,8 @@
 import argparse
 from typing import Any
 
-from limen.cli.output import (
-    accept_negative_numbers,
-    add_json_option,
-    add_link_option,
-    number,
-    print_json,
-    print_rows,
-    real,
-)
+from limen.cli.options import accept_negative_numbers, add_json_option, add_link_option, real
+from limen.cli.output import number, print_json, print_rows
 from limen.errors import LimenError
 
 

@@ -5,7 +5,8 @@ import os
 import sys
 from typing import Any
 
-from limen.cli.output import add_json_option, add_link_option, print_json
+from limen.cli.options import add_data_argument, add_json_option, add_link_option
+from limen.cli.output import print_json
 from limen.errors import LimenError
 
 
@@ -17,7 +18,7 @@ def add_parser(commands: Any) -> None:
         epilog='example: limen fit examples/ohio.csv "resp ~ age + smoke + (1 | id)"',
     )
     add = parser.add_argument
-    add("data", metavar="DATA", help="CSV, TSV, Excel, Parquet, Stata, SPSS or SAS; - for stdin")
+    add_data_argument(parser)
     add("formula", metavar="FORMULA", help='in quotes, such as "y ~ x + (1 | id)"')
     add_link_option(parser)
     add(

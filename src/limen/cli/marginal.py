@@ -3,15 +3,8 @@
 import argparse
 from typing import Any
 
-from limen.cli.output import (
-    accept_negative_numbers,
-    add_json_option,
-    add_link_option,
-    number,
-    print_json,
-    print_rows,
-    real,
-)
+from limen.cli.options import accept_negative_numbers, add_json_option, add_link_option, real
+from limen.cli.output import number, print_json, print_rows
 
 
 def add_parser(commands: Any) -> None:
@@ -44,11 +37,8 @@ def run(options: argparse.Namespace) -> None:
         marginal_probability,
     )
 
-    variance, link, eta = (
-        float(arguments.spread(options.variance, options.sd)),
-        options.link,
-        options.eta,
-    )
+    variance = float(arguments.spread(options.variance, options.sd))
+    link, eta = options.link, options.eta
     if eta is None:
         eta = conditional_predictor(options.probability, variance=variance, link=link)
     population = marginal_probability(eta, variance=variance, link=link)

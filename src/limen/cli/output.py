@@ -1,10 +1,8 @@
-"""What the commands share: JSON and aligned text on standard output, and common options."""
+"""JSON and aligned text on standard output."""
 
-import argparse
 import dataclasses
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,35 +25,8 @@ def number(value: float) -> str:
     if math.isnan(value):
         return "undefined"
     gap = 1.0 - abs(value)
-    return (
-        f"{value + 0.0:.{min(1 - math.floor(math.log10(gap)), 16) if 1e-14 < gap < 1e-3 else 4}g}"
-    )
-
-
-def real(text: str) -> float:
-    """The type of an option that takes a finite number."""
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number")
-    return value
-
-
-def accept_negative_numbers(parser: argparse.ArgumentParser) -> None:
-    """Read `-1e-3` as a value; argparse may take it for an option."""
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
-
-
-def add_link_option(parser: argparse.ArgumentParser) -> None:
-    """Add `--link`. The library checks the name, and suggests the nearest."""
-    parser.add_argument("--link", default="probit", help="probit (default), logit or cloglog")
-
-
-def add_json_option(parser: argparse.ArgumentParser) -> None:
-    """Add `--json`."""
-    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+    digits = min(1 - math.floor(math.log10(gap)), 16) if 1e-14 < gap < 1e-3 else 4
+    return f"{value + 0.0:.{digits}g}"
 
 
 def _plain(value: Any) -> Any:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from limen.cli.output import real
+from limen.cli.options import add_data_argument, real
+from limen.errors import warn
 
 _RESULTS = ["estimate", "std_error", "conf_low", "conf_high"]
 
@@ -19,7 +20,7 @@ def add_parser(commands: Any) -> None:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a file from limen fit --save")
-    add("data", metavar="DATA", help="CSV, TSV, Excel, Parquet, Stata, SPSS or SAS; - for stdin")
+    add_data_argument(parser)
     add("--target", default="population", help="population (the default), typical or specific")
     add(
         "--given",
@@ -34,18 +35,20 @@ def add_parser(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import pandas as pd
+
     from limen.effects.predictions import predictions
-    from limen.errors import warn
     from limen.io import check_output, read_with_cells, write_csv
-    from limen.model.saving import load
+    from limen.model.loading import load
 
     inputs = [arguments.model, arguments.data]
     if arguments.output != "-":
         check_output(arguments.output, inputs=inputs)
     model = load(arguments.model)
-    variables = model.structure.schema.variables
-    labels = [name for name, variable in variables.items() if variable.storage == "label"]
-    values, table = read_with_cells(arguments.data, columns=list(variables), labels=labels)
+    schema = model.structure.schema
+    values, table = read_with_cells(
+        arguments.data, columns=schema.variables, labels=schema.label_columns
+    )
     options = {name: getattr(arguments, name) for name in ("target", "given", "conf_level")}
     results = predictions(model, values, **options)
     for name in _RESULTS:
@@ -55,5 +58,5 @@ def run(arguments: argparse.Namespace) -> None:
                 other = f"input_{other}"
             warn(f"The data have a column {name!r}, which is written as {other!r}.")
             table = table.rename(columns={name: other})
-        table[name] = results[name].to_numpy()
-    write_csv(table, arguments.output, inputs)
+    results = results[_RESULTS].set_axis(table.index)
+    write_csv(pd.concat([table, results], axis=1), arguments.output, inputs)

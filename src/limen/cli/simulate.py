@@ -4,7 +4,9 @@ import argparse
 import sys
 from typing import Any
 
-from limen.cli.output import accept_negative_numbers, add_json_option, number, print_json, real
+from limen.cli.options import accept_negative_numbers, add_json_option, real
+from limen.cli.output import number, print_json
+from limen.errors import LimenError
 
 
 def add_parser(commands: Any) -> None:
@@ -41,7 +43,8 @@ def run(options: argparse.Namespace) -> None:
     from limen.io import check_output, write_csv
     from limen.translate.simulate import simulate_binary
 
-    if options.output not in (None, "-"):
+    to_file = options.output not in (None, "-")
+    if to_file:
         check_output(options.output)
     name = "response_correlation" if options.response_correlation else "liability_correlation"
     target = {name: _matrix(vars(options)[name], len(options.p))}
@@ -51,7 +54,6 @@ def run(options: argparse.Namespace) -> None:
         means = draws.sum(0) / len(draws)
         products = (centred := draws - means).T @ centred
         observed = products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
-    to_file = options.output not in (None, "-")
     if to_file or not options.json:
         write_csv(pd.DataFrame(draws, columns=columns, copy=False), options.output or "-")
     if options.json:
@@ -70,8 +72,6 @@ def run(options: argparse.Namespace) -> None:
 
 def _matrix(values: list[float], size: int) -> Any:
     import numpy as np
-
-    from limen.errors import LimenError
 
     upper = np.triu_indices(size, 1)
     if len(values) == 1:

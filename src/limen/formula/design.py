@@ -32,7 +32,7 @@ class Design:
     """A formula applied to data.
 
     `kept` has the position in the input of each row of `sample` and `data`, and `dropped` the
-    number of missing values in each column that had any.
+    number of missing values in each column that had any. `columns` are the used ones, as read.
     """
 
     schema: Schema
@@ -40,24 +40,29 @@ class Design:
     kept: Ints = field(repr=False)
     n_input: int
     dropped: dict[str, int]
-    _columns: dict[str, Column | pd.Series] = field(repr=False)
+    columns: dict[str, Column | pd.Series] = field(repr=False)
     source: pd.DataFrame | None = field(default=None, repr=False)  # the input; never saved
 
     @cached_property
     def data(self) -> pd.DataFrame:
         """The used columns of the kept rows, as the model sees them, indexed from 0."""
-        uses = parse_formula(self.schema.formula).uses()
-        columns: dict[str, Any] = {}
-        for name, values in self._columns.items():
-            if isinstance(values, pd.Series):
-                columns[name] = values.reset_index(drop=True)
-            elif not isinstance(values, Labels):
-                columns[name] = values.copy()
-            elif values.declared or values.levels.dtype == object or uses[name] != "label":
-                columns[name] = pd.Categorical.from_codes(values.codes, pd.Index(values.levels))
-            else:
-                columns[name] = values.levels[values.codes]
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(self.kept)), copy=False)
+        return as_frame(self.schema, self.columns, len(self.kept))
+
+
+def as_frame(schema: Schema, columns: dict[str, Column | pd.Series], n_rows: int) -> pd.DataFrame:
+    """A design's columns as a frame that would be read in the same way again."""
+    uses = parse_formula(schema.formula).uses()
+    frame: dict[str, Any] = {}
+    for name, values in columns.items():
+        if isinstance(values, pd.Series):
+            frame[name] = values.reset_index(drop=True)
+        elif not isinstance(values, Labels):
+            frame[name] = values.copy()
+        elif values.declared or values.levels.dtype == object or uses[name] != "label":
+            frame[name] = pd.Categorical.from_codes(values.codes, pd.Index(values.levels))
+        else:
+            frame[name] = values.levels[values.codes]
+    return pd.DataFrame(frame, index=pd.RangeIndex(n_rows), copy=False)
 
 
 def build_design(
@@ -67,7 +72,7 @@ def build_design(
     event: object = None,
     weights: Any = None,
     cluster_weights: Any = None,
-    response: bool = True,
+    response: bool | None = True,
 ) -> Design:
     """Apply a formula to a frame.
 
@@ -79,8 +84,9 @@ def build_design(
         The value of a binary response that counts as 1.
     weights, cluster_weights : str or array, optional
         A column's name, or one value for each row. Rows with a weight of zero are left out.
-    response : bool
-        If false, the response is not read, and the successes are NaN.
+    response : bool or None
+        If false, the response is not read, and the successes are NaN. If None, it is read if the
+        data have it.
 
     Examples
     --------
@@ -93,6 +99,8 @@ def build_design(
     outcome, counted = parsed.response, parsed.response.calls("cbind")
     if counted and event is not None:
         raise DataError("event= is for a yes/no response. In cbind(), the events come first.")
+    if response is None:
+        response = _has_response(parsed, data)
     uses = parsed.uses(response=response)
     found = find_columns(data, list(uses))
     parsed.require(uses, found if len(found) == len(uses) else data.columns)
@@ -116,11 +124,8 @@ def build_design(
         successes, trials = binomial_counts(outcome, table)
         if not trials.all():
             keep[keep] = tried = trials > 0
-            table, successes, trials = (
-                _training_table(columns, keep),
-                successes[tried],
-                trials[tried],
-            )
+            table = _training_table(columns, keep)
+            successes, trials = successes[tried], trials[tried]
         require_both_outcomes(outcome, successes, trials)
     else:
         successes, event_text = binary_outcomes(table.labels(outcome), outcome.name, event)
@@ -136,6 +141,12 @@ def build_design(
     assert table.kept is not None
     source = data.copy(deep=False) if _COPY_ON_WRITE else None
     return Design(schema, sample, table.kept, len(data), dropped, held, source)
+
+
+def _has_response(formula: Formula, data: pd.DataFrame) -> bool:
+    needed = list({m.node.value for m in formula.mentions if m.role == "response"})
+    found = find_columns(data, needed)
+    return len(found) == len(needed) and all(column.notna().any() for column in found.values())
 
 
 def _training_table(columns: dict[str, Column], keep: Any) -> Table:

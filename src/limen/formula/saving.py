@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from limen.errors import LimenError
+from limen.errors import LimenError, damage, require_valid
 from limen.formula.columns import Column, Storage
 from limen.formula.evaluate import Memory, Table
 from limen.formula.groups import Groups
@@ -45,25 +45,26 @@ def schema_from_json(saved: Any) -> Schema:
     except (
         ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
     ) as error:  # fmt: skip
-        cause = f"{error} is missing." if isinstance(error, KeyError) else str(error)
-        raise LimenError(f"The saved formula is damaged: {cause}") from None
+        raise LimenError(f"The saved formula is damaged: {damage(error)}.") from None
 
 
 def _rebuild(saved: dict[str, Any]) -> Schema:
     formula = parse_formula(saved["formula"])
-    _require(isinstance(saved["event"], str | None), "the event")
+    require_valid(isinstance(saved["event"], str | None), "the event")
     variables = {}
     for name in formula.uses(response=False):
         entry = saved["variables"][name]
-        _require(entry["kind"] in ("numeric", "binary", "factor", "date"), f"the kind of {name}")
-        _require(entry["storage"] in get_args(Storage), f"the storage of {name}")
-        levels = tuple(_levels(entry["levels"], 0).tolist())
+        require_valid(
+            entry["kind"] in ("numeric", "binary", "factor", "date"), f"the kind of {name}"
+        )
+        require_valid(entry["storage"] in get_args(Storage), f"the storage of {name}")
+        levels = tuple(levels_from_json(entry["levels"], 0).tolist())
         variables[name] = Variable(entry["kind"], formula.roles(name), levels, entry["storage"])
     memory = Memory(
-        {text: _levels(levels, 2) for text, levels in saved["levels"].items()},
+        {text: levels_from_json(levels, 2) for text, levels in saved["levels"].items()},
         {text: _state(state) for text, state in saved["transforms"].items()},
     )
-    _require(len(saved["groups"]) == len(formula.random), "the number of random terms")
+    require_valid(len(saved["groups"]) == len(formula.random), "the number of random terms")
     groups = tuple(
         _groups(entry, len(part.group))
         for entry, part in zip(saved["groups"], formula.random, strict=True)
@@ -76,45 +77,40 @@ def _rebuild(saved: dict[str, Any]) -> Schema:
         for name, variable in variables.items()
     }
     _, (names, *effects) = make_rows(formula, Table(columns, 0, memory), lambda *_: none)
-    _require(list(names) == saved["coefficient_names"], "the list of coefficients")
+    require_valid(list(names) == saved["coefficient_names"], "the list of coefficients")
     random = tuple(replace(p.term, effects=e) for p, e in zip(formula.random, effects, strict=True))
     response = formula.response.name
     return Schema(formula.text, response, saved["event"], names, random, variables, memory, groups)
 
 
-def _levels(values: Any, fewest: int) -> Levels:
-    _require(isinstance(values, list) and len(values) >= fewest, "a list of levels")
+def levels_from_json(values: Any, fewest: int) -> Levels:
+    require_valid(isinstance(values, list) and len(values) >= fewest, "a list of levels")
     kinds = set(map(type, values))
     text = kinds == {str}
-    _require(text or kinds == {bool} or kinds <= {int, float}, "a list of levels")
-    _require(len(set(values)) == len(values), "a list of levels")
+    require_valid(text or kinds == {bool} or kinds <= {int, float}, "a list of levels")
+    require_valid(len(set(values)) == len(values), "a list of levels")
     if kinds == {int}:
         return np.array(values, dtype=np.int64 if max(values) < 2**63 else np.uint64)
     levels = np.array(values, dtype=object if text else None)
-    _require(text or bool(np.isfinite(levels).all()), "a list of levels")
+    require_valid(text or bool(np.isfinite(levels).all()), "a list of levels")
     return levels
 
 
 def _state(state: Any) -> dict[str, Any]:
-    _require(isinstance(state, dict), "the state of a transform")
+    require_valid(isinstance(state, dict), "the state of a transform")
     text = json.dumps(state, allow_nan=False)
-    _require(len(text) < 100_000, "the state of a transform")
+    require_valid(len(text) < 100_000, "the state of a transform")
     return dict(json.loads(text))
 
 
 def _groups(entry: dict[str, Any], n_columns: int) -> Groups:
-    levels = tuple(_levels(values, 1) for values in entry["levels"])
-    _require(len(levels) == n_columns, "the number of grouping columns")
+    levels = tuple(levels_from_json(values, 1) for values in entry["levels"])
+    require_valid(len(levels) == n_columns, "the number of grouping columns")
     if n_columns < 2:
         return Groups(levels)
     members = np.array(entry["members"])
     sizes = np.array([[len(values)] for values in levels])
     shaped = members.dtype.kind == "i" and members.ndim == 2 and len(members) == n_columns
-    _require(shaped and bool(((members >= 0) & (members < sizes)).all()), "a list of groups")
-    _require(np.unique(members, axis=1).shape == members.shape, "a list of groups")
+    require_valid(shaped and bool(((members >= 0) & (members < sizes)).all()), "a list of groups")
+    require_valid(np.unique(members, axis=1).shape == members.shape, "a list of groups")
     return Groups(levels, members)
-
-
-def _require(condition: bool, what: str) -> None:
-    if not condition:
-        raise ValueError(f"{what} is not valid.")

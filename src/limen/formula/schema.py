@@ -51,6 +51,11 @@ class Schema:
     memory: Memory = field(repr=False)
     groups: tuple[Groups, ...] = field(repr=False)
 
+    @property
+    def label_columns(self) -> list[str]:
+        """The variables that a file of new data must keep as text."""
+        return [name for name, variable in self.variables.items() if variable.storage == "label"]
+
     def levels(self, term: int) -> tuple[str, ...]:
         """The labels of a random term's training groups, by code. A shared term has one, ''."""
         return self.groups[term].labels()

@@ -14,8 +14,9 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from limen import memory
-from limen.errors import LimitError
+from limen.errors import LimitError, require_valid
 
+FORMAT, VERSION = "limen model", 1
 MANIFEST = "model.json"
 _ALWAYS_ALLOWED = 64 * 2**20  # bytes that a file may unpack to, or else
 _MOST_EXPANSION = 20  # times its own size
@@ -45,7 +46,7 @@ class Archive:
             )
         memory.require(2 * unpacked, "Loading this model", "Save it without its data.")
         plain = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        require(all(member.compress_type in plain for member in members), "the compression")
+        require_valid(all(member.compress_type in plain for member in members), "the compression")
 
     def _read(self, name: str) -> bytes:
         if name not in self.zip.namelist():
@@ -60,31 +61,25 @@ class Archive:
         """An array of one of these dtype kinds and this shape, in which None is any length."""
         content = self._read(f"{name}.npy")
         stream = io.BytesIO(content)
-        require(npy.read_magic(stream) == (1, 0), name)
+        require_valid(npy.read_magic(stream) == (1, 0), name)
         found, fortran, dtype = npy.read_array_header_1_0(stream)
-        require(dtype.kind in kinds and not fortran, f"the type of {name}")
+        require_valid(dtype.kind in kinds and not fortran, f"the type of {name}")
         fits = len(found) == len(shape) and all(
             wanted in (None, length) for wanted, length in zip(shape, found, strict=True)
         )
-        require(fits, f"the shape of {name}")
-        require(math.prod(found) * dtype.itemsize == len(content) - stream.tell(), name)
+        require_valid(fits, f"the shape of {name}")
+        require_valid(math.prod(found) * dtype.itemsize == len(content) - stream.tell(), name)
         values = np.frombuffer(content, dtype, offset=stream.tell()).reshape(found)
         return values.astype(dtype.newbyteorder("="))
 
     def floats(self, name: str, *shape: int | None, low: float = -math.inf) -> NDArray:
         """Finite numbers, from `low` up."""
         values = self.array(name, "f", *shape).astype(np.float64, copy=False)
-        require((np.isfinite(values) & (values >= low)).all(), f"a value in {name}")
+        require_valid((np.isfinite(values) & (values >= low)).all(), f"a value in {name}")
         return values
 
     def indices(self, name: str, stop: int, *shape: int | None, low: int = 0) -> NDArray:
         """Whole numbers from `low` up to, but not including, `stop`."""
         values = self.array(name, "i", *shape).astype(np.int64, copy=False)
-        require(((values >= low) & (values < stop)).all(), f"an index in {name}")
+        require_valid(((values >= low) & (values < stop)).all(), f"an index in {name}")
         return values
-
-
-def require(condition: object, what: str) -> None:
-    """Loading turns this `ValueError` into a message about the file."""
-    if not condition:
-        raise ValueError(f"{what} is not valid")

@@ -109,7 +109,8 @@ def read_covariance(
     """A square root of the covariance, and whether it covers every parameter."""
     p, size = len(schema.coefficient_names), len(names)
     given = pd.DataFrame(given) if isinstance(given, Mapping) else given
-    matrix = np.atleast_2d(numbers(given, "vcov="))
+    matrix = numbers(given, "vcov=")
+    matrix = np.atleast_2d(matrix) if matrix.size else np.empty((0, 0))
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise LimenError(f"vcov= must be a square matrix, but has the shape {matrix.shape}.")
     if isinstance(given, pd.DataFrame) and given.columns.dtype.kind not in "iu":
@@ -135,6 +136,8 @@ def read_covariance(
 
 
 def _root(matrix: Floats) -> Floats:
+    if not matrix.size:  # a model of offsets alone, or of no coefficients
+        return matrix
     if not np.isfinite(matrix).all() or (np.diag(matrix) < 0).any() or not matrix.any():
         raise LimenError("vcov= must hold finite numbers, with variances on its diagonal.")
     sd = np.sqrt(np.diag(matrix))

@@ -9,13 +9,11 @@ import numpy as np
 
 from limen.arrays import Floats
 from limen.errors import LimenError
-from limen.formula import Design, build_design, parse_formula
-from limen.formula.schema import find_columns
-from limen.io import read_table
+from limen.formula import Design
 from limen.likelihood.whitening import whiten
 from limen.links import get_link
 from limen.model.fit import Fit, Info
-from limen.model.fitting import count_observations, enclosing_terms, source_paths
+from limen.model.fitting import count_observations, enclosing_terms, read_design, source_paths
 from limen.model.given import read_coefficients, read_covariance
 from limen.model.given_variances import read_variances
 from limen.model.restoring import has_response, restore
@@ -69,8 +67,8 @@ def from_estimates(
     array([0.13, 0.17])
     """
     chosen = get_link(link)
-    design = _read_design(
-        formula, data, event=event, weights=weights, cluster_weights=cluster_weights
+    design = read_design(
+        formula, data, response=None, event=event, weights=weights, cluster_weights=cluster_weights
     )
     schema, sample = design.schema, design.sample
     beta, order = read_coefficients(coefficients, schema)
@@ -80,10 +78,8 @@ def from_estimates(
     parameters = read_variances(variance_components, structure, beta)
     structure.check(parameters)
 
-    root, notes = (
-        None,
-        ["No covariance matrix was given, so there are no standard errors or intervals."],
-    )
+    root = None
+    notes = ["No covariance matrix was given, so there are no standard errors or intervals."]
     if vcov is not None:
         root, complete = read_covariance(vcov, structure.names, schema, order, structure.aliased)
         held = (
@@ -108,17 +104,6 @@ def from_estimates(
         imported=True,
     )
     return Fit(structure, parameters, root, info, design, None, derived, source_paths(data))
-
-
-def _read_design(formula: str, data: Any, **arguments: Any) -> Design:
-    parsed = parse_formula(formula)
-    named = [arguments[key] for key in ("weights", "cluster_weights")]
-    columns = [*parsed.columns, *(name for name in named if isinstance(name, str))]
-    table = read_table(data, columns=columns, labels=parsed.label_columns)
-    needed = list({mention.node.value for mention in parsed.mentions if mention.role == "response"})
-    found = find_columns(table, needed)
-    present = len(found) == len(needed) and all(c.notna().any() for c in found.values())
-    return build_design(formula, table, response=present, **arguments)
 
 
 def _null(beta: Floats, design: Design) -> Floats:

@@ -17,10 +17,8 @@ _CHUNK = 1 << 17
 
 def row_weights(sample: Sample) -> Floats:
     """How many yes/no outcomes each row stands for."""
-    weights = sample.trials
-    for factor in (sample.weights, sample.cluster_weights):
-        weights = weights if factor is None else weights * factor
-    return weights
+    weights = sample.weighted_trials
+    return weights if sample.cluster_weights is None else weights * sample.cluster_weights
 
 
 def overview(structure: Structure, parameters: Floats, sample: Sample) -> dict[str, Any]:

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from limen import memory
+from limen.errors import require_valid
 from limen.formula import Design, Sample, Schema
 from limen.formula.columns import Column
+from limen.formula.design import as_frame
 from limen.formula.labels import Labels
-from limen.formula.saving import _levels
-from limen.model.archive import Archive, require
+from limen.formula.saving import levels_from_json
+from limen.model.archive import Archive
 from limen.model.restoring import has_response
 
 _WEIGHTS = ("weights", "cluster_weights")
@@ -21,7 +23,7 @@ _WEIGHTS = ("weights", "cluster_weights")
 def pack_design(design: Design, arrays: dict[str, NDArray]) -> dict[str, Any]:
     """Add the design's arrays, and return its entry in the manifest."""
     sample, columns = design.sample, []
-    for i, (name, values) in enumerate(design._columns.items()):
+    for i, (name, values) in enumerate(design.columns.items()):
         if isinstance(values, Labels):
             columns.append(
                 {"name": name, "levels": values.levels.tolist(), "declared": values.declared}
@@ -41,35 +43,36 @@ def unpack_design(
 ) -> Design:
     """The inverse of `pack_design`."""
     n_input = entry["n_input"]
-    require(type(n_input) is int, "the number of rows")
+    require_valid(type(n_input) is int, "the number of rows")
     memory.require(8 * n_input, f"A model of {n_input:,} rows", "Save it without its data.")
     kept = archive.indices("data/kept", n_input, None)
-    require((n := len(kept)) and (np.diff(kept) > 0).all(), "data/kept")
+    require_valid((n := len(kept)) and (np.diff(kept) > 0).all(), "data/kept")
     columns: dict[str, Any] = {}
     for i, column in enumerate(entry["columns"]):
         values: Column
         if "levels" in column:
-            levels = _levels(column["levels"], 1)
+            levels = levels_from_json(column["levels"], 1)
             codes = archive.indices(f"data/{i}", len(levels), n)
             values = Labels(codes, levels, bool(column["declared"]))
         else:
             values = archive.array(f"data/{i}", "biufM", n)
-        require(isinstance(column["name"], str), "a column's name")
+        require_valid(isinstance(column["name"], str), "a column's name")
         columns[column["name"]] = values
-    require(schema.variables.keys() <= columns.keys(), "the list of columns")
+    require_valid(schema.variables.keys() <= columns.keys(), "the list of columns")
 
     given = {name: archive.floats(f"data/{name}", n, low=0.0) for name in entry["sample"]}
-    require(all(v.all() for name, v in given.items() if name != "successes"), "a count or weight")
+    require_valid(
+        all(v.all() for name, v in given.items() if name != "successes"), "a count or weight"
+    )
     if "successes" in given:
         events, trials = given["successes"], given["trials"]
-        require(((events <= trials) & (events % 1 == 0) & (trials % 1 == 0)).all(), "a count")
+        require_valid(((events <= trials) & (events % 1 == 0) & (trials % 1 == 0)).all(), "a count")
     given = {"successes": np.full(n, np.nan), "trials": np.ones(n), **given}
 
-    frame = Design(schema, None, kept, n_input, dropped, columns).data  # type: ignore[arg-type]
-    rows = schema.encode(frame)
+    rows = schema.encode(as_frame(schema, columns, n))
     numbers = [rows.fixed, rows.offset, *(term.values for term in rows.terms)]
-    require(all(np.isfinite(values).all() for values in numbers), "a value in the data")
+    require_valid(all(np.isfinite(values).all() for values in numbers), "a value in the data")
     for t, term in enumerate(rows.terms):
         complete = np.array_equal(np.unique(term.codes), np.arange(schema.n_levels(t)))
-        require(complete, "a group in the data")
+        require_valid(complete, "a group in the data")
     return Design(schema, Sample(rows, **given), kept, n_input, dropped, columns)

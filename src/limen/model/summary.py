@@ -160,20 +160,9 @@ def _facts(fit: Fit) -> list[list[str]]:
 def as_dict(fit: Fit) -> dict[str, Any]:
     """The summary in plain types."""
     schema, info = fit.structure.schema, fit.info
-    names = [
-        "formula",
-        "link",
-        "distribution",
-        "n_obs",
-        "loglik",
-        "aic",
-        "bic",
-        "converged",
-        "method",
-        "integration_error",
-    ]
+    names = "formula link distribution n_obs loglik aic bic converged method integration_error"
     return {
-        **{name: getattr(fit, name) for name in names},
+        **{name: getattr(fit, name) for name in names.split()},
         "response": schema.response,
         "event": schema.event,
         "n_groups": {t.label: schema.n_levels(i) for i, t in enumerate(schema.random) if t.group},

@@ -1,22 +1,17 @@
 """The correlation of normal liabilities, estimated from counts of two binary outcomes."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from limen import memory
 from limen.arrays import Floats, Ints
-from limen.errors import LimenError, warn
+from limen.errors import LimenError
 from limen.links import LINKS
 from limen.links.roots import solve_increasing
 from limen.translate import arguments
 from limen.translate.cells import Margins, normal_cells, normal_density
 from limen.translate.threshold import solve_liability
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _PROBIT = LINKS["probit"]
 _FIRST, _SECOND = np.array([1.0, 1.0, -1.0, -1.0]), np.array([1.0, -1.0, 1.0, -1.0])
@@ -63,7 +58,7 @@ def tetrachoric(table: ArrayLike, *, conf_level: float = 0.95) -> Tetrachoric:
     if level.ndim or not 0 < level < 1:
         raise LimenError(f"conf_level is {conf_level}; it must be above 0 and below 1.")
     counts = counts.ravel()
-    margins, correlation = _estimate(counts)
+    margins, correlation = estimate_from_counts(counts)
     margins.warn_if_constant()
     r = float(correlation)
     if np.isnan(r):
@@ -81,48 +76,8 @@ def tetrachoric(table: ArrayLike, *, conf_level: float = 0.95) -> Tetrachoric:
     return Tetrachoric(r, std_error, float(low), float(high), float(level))
 
 
-def tetrachoric_matrix(frame: Any) -> "pd.DataFrame":
-    """The tetrachoric correlation of every pair of binary columns.
-
-    Parameters
-    ----------
-    frame : data frame, path or array_like
-        Columns of 0 and 1, or of booleans. Each pair uses the rows where both are present.
-
-    Returns
-    -------
-    pandas.DataFrame
-        Pairs are estimated one by one and the matrix is not smoothed, so it need not be positive
-        definite. A pair with an empty cell gives -1 or 1.
-
-    Examples
-    --------
-    >>> tetrachoric_matrix({"x": [0, 0, 0, 1, 1, 1], "y": [0, 0, 1, 0, 1, 1]}).round(3)
-         x    y
-    x  1.0  0.5
-    y  0.5  1.0
-    """
-    import pandas as pd
-
-    names, values = _binary_columns(frame)
-    yes, no = (values == 1).astype(np.float64), (values == 0).astype(np.float64)
-    mixed = yes.T @ no
-    upper = np.triu_indices(len(names))
-    _, r = _estimate(np.array([n[upper] for n in (yes.T @ yes, mixed, mixed.T, no.T @ no)]))
-    matrix = np.empty_like(mixed)
-    matrix[upper] = matrix.T[upper] = r
-    if np.isnan(r).any():
-        constant = np.isnan(np.diag(matrix))
-        blamed = np.flatnonzero(constant if constant.any() else np.isnan(matrix).any(0))
-        warn(
-            f"Some correlations of {', '.join(repr(names[j]) for j in blamed[:10])} are undefined "
-            "and given as NaN: a column does not vary in the rows that the pair shares."
-        )
-    return pd.DataFrame(matrix, index=names, columns=names)
-
-
 @np.errstate(invalid="ignore")
-def _estimate(counts: Floats) -> tuple[Margins, Floats]:
+def estimate_from_counts(counts: Floats) -> tuple[Margins, Floats]:
     """Margins and correlation from the counts of cells 11, 10, 01 and 00 along the first axis."""
     n11, n10, n01, n00 = counts
     n = counts.sum(0)
@@ -180,31 +135,3 @@ def _profile(counts: Floats, cuts: Floats, r: float) -> tuple[float, float]:
         if gradient @ step < 1e-14:
             break
     return best, slope
-
-
-def _binary_columns(frame: Any) -> tuple[list[Any], Floats]:
-    import pandas as pd
-
-    from limen.io import read_table
-
-    if isinstance(frame, np.ndarray | list | tuple):
-        array = arguments.numbers("frame", frame)
-        if array.ndim != 2:
-            raise LimenError(f"frame has shape {array.shape}; give rows of binary columns.")
-        frame = pd.DataFrame(array)
-    frame = read_table(frame)
-    rows, columns = frame.shape
-    memory.require(
-        columns * (25 * rows + 200 * columns), f"A matrix of {columns:,} columns", "Use fewer."
-    )
-    values = np.empty(frame.shape, order="F")
-    for j, (name, column) in enumerate(frame.items()):
-        missing, yes = column.isna().to_numpy(), column.isin([1, True]).to_numpy(dtype=bool)
-        bad = ~(missing | yes | column.isin([0, False]).to_numpy(dtype=bool))
-        if bad.any():
-            raise LimenError(
-                f"Column {name!r} holds {column[bad].iloc[:1].tolist()[0]!r}; only 0 and 1, or "
-                "False and True, are allowed. Recode the column or leave it out."
-            )
-        values[:, j] = np.where(missing, np.nan, yes)
-    return list(frame.columns), values
