@@ -168,3 +168,25 @@ def test_the_number_of_threads_changes_nothing(kind, monkeypatch):
         fits.append(limen.fit(formula, data))
     assert fits[0].loglik == fits[1].loglik
     assert (fits[0].parameters == fits[1].parameters).all()
+
+
+@pytest.mark.parametrize("link", INVERSE_LINKS)
+@pytest.mark.parametrize(("inner", "size", "outer_sd"), [(5, 3, 0.6), (12, 6, 1.0), (4, 30, 2.8)])
+def test_nested_fits_match_a_much_finer_rule(link, inner, size, outer_sd):
+    rng = np.random.default_rng(0)
+    row = np.arange(6 * 5 * inner * size)
+    groups = {"c": row // size, "b": row // (inner * size), "a": row // (5 * inner * size)}
+    x, draws = rng.normal(size=len(row)), rng.normal(size=(3, len(row)))
+    eta = (
+        0.5 * x
+        - 0.5
+        + [0.8, outer_sd, 0.6] @ np.take_along_axis(draws, np.array([*groups.values()]), 1)
+    )
+    data = {"y": rng.random(len(row)) < INVERSE_LINKS[link](eta), "x": x, **groups}
+    fit = limen.fit("y ~ x + (1 | a) + (1 | b) + (1 | c)", data, link)
+    estimate, root = fit.estimate, fit.estimate.root
+    estimate.integrator.rule = Rule(get_link(link), 19.0)
+    finer = estimate.objective(estimate.theta)
+    assert finer.value == pytest.approx(fit.loglik, abs=1e-3)
+    assert np.linalg.norm(root.T @ finer.gradient) < 0.005
+    np.testing.assert_allclose(np.linalg.eigvalsh(-root.T @ finer.hessian @ root), 1, atol=0.03)

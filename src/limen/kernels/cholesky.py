@@ -9,13 +9,11 @@ range of its list: either its own columns, or some of the others.
 from limen.arrays import Floats, Ints
 from limen.kernels.compile import kernel, routine
 from limen.kernels.lanes import WIDTH, splat
-from limen.kernels.memory import load, store
+from limen.kernels.memory import item, load, put, store
 from limen.kernels.tiles import (
     TILE,
     factor_tile,
     invert_tile,
-    item,
-    put,
     substitute_backward,
     substitute_forward,
     subtract_product,

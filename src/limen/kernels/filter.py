@@ -9,10 +9,10 @@ import math
 from limen.arrays import Floats, Ints
 from limen.kernels.compile import inline, kernel, routine
 from limen.kernels.lanes import WIDTH, lane_max, lane_sum, maximum, splat
-from limen.kernels.memory import load, store
+from limen.kernels.memory import add, load, store
 from limen.kernels.quadrature import PATH, SHIFT, UNIT_WEIGHT
 from limen.kernels.response import outcome
-from limen.kernels.scores import add, spread_bends
+from limen.kernels.scores import spread_bends
 from limen.kernels.special import exp, log
 from limen.kernels.transition import build_transition, pull_back, push_forward, support
 

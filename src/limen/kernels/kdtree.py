@@ -7,7 +7,7 @@ point with the lower label, so results do not depend on the shape of the tree.
 
 from limen.arrays import Floats, Ints
 from limen.kernels.compile import kernel, routine
-from limen.kernels.tiles import item, put
+from limen.kernels.memory import item, put
 
 APART = 1e100  # the distance between groups, along the fourth coordinate
 

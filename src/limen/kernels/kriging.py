@@ -3,9 +3,8 @@
 from limen.arrays import Floats, Ints
 from limen.kernels.compile import inline, kernel, routine
 from limen.kernels.lanes import WIDTH, Lanes, lane, maximum, minimum, splat, sqrt, where
-from limen.kernels.memory import load, load_edge, store, store_edge
+from limen.kernels.memory import item, load, load_edge, put, store, store_edge
 from limen.kernels.special import exp
-from limen.kernels.tiles import item, put
 
 NUGGET = 1e-10
 

@@ -1,4 +1,4 @@
-"""Move lanes to and from C-contiguous arrays of doubles, by flat position."""
+"""Move lanes and items to and from C-contiguous arrays, by flat position."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from limen.arrays import Floats
+from limen.kernels.compile import inline
 from limen.kernels.lanes import VECTOR, WIDTH, Lanes
 
 
@@ -89,3 +91,36 @@ def store_edge(typing: Any, array: Any, start: Any, value: Any) -> Any:
         return context.get_dummy_value()
 
     return (types.none(array, start, Lanes), lower) if _is_flat(array) else None
+
+
+@inline
+def add(array: Floats, start: int, value: Lanes) -> None:
+    """Add `WIDTH` values into the array."""
+    store(array, start, load(array, start) + value)
+
+
+def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    """For intrinsics: the pointer to a flat position."""
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(data, [at], inbounds=True)
+
+
+@intrinsic
+def item(typing: Any, array: Any, at: Any) -> Any:
+    """`array.flat[at]`, without numba's test for a negative position."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(address(context, builder, array, *args))
+
+    return (array.dtype(array, types.intp), lower) if array.layout == "C" else None
+
+
+@intrinsic
+def put(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """`array.flat[at] = value`, without numba's test for a negative position."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], address(context, builder, array, *args[:2]))
+        return context.get_dummy_value()
+
+    return (types.none(array, types.intp, array.dtype), lower) if array.layout == "C" else None

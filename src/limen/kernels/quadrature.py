@@ -8,10 +8,10 @@ import math
 
 from limen.arrays import Floats, Ints
 from limen.kernels.compile import inline, kernel, routine
-from limen.kernels.lanes import WIDTH, lane_sum, splat
+from limen.kernels.lanes import WIDTH, lane_sum, splat, sqrt
 from limen.kernels.lattice import DEPTH, find_mode, lattice_basis
-from limen.kernels.memory import load, store
-from limen.kernels.scores import add, spread_bends
+from limen.kernels.memory import item, load, put, store
+from limen.kernels.scores import add_gram, spread_bends
 from limen.kernels.special import LOG_SQRT_2PI
 from limen.kernels.walk import COORDINATES, MOMENTS, SLOPES, WEIGHT, walk
 
@@ -36,17 +36,18 @@ def integrate(
     atoms: Floats,
     nodes: Floats,
     per_row: Floats,
+    panel: Floats,
 ) -> None:
     """Integrate each unit.
 
     `results` gets each unit's number of nodes, log-likelihood and score. The weighted covariance
-    of the scores is added to `spread` (lane by lane) and each row's curvature moments to `bends`.
-    `tilts` and `atoms` are filled unless empty.
+    of the scores is added to the lower triangle of `spread`, and each row's curvature moments to
+    `bends`. `tilts` and `atoms` are filled unless empty.
     """
     q, size = len(rows) - 3, len(column)
     stride, row_stride = nodes.shape[1] * WIDTH, per_row.shape[1] * WIDTH
     scores = (SLOPES + len(design)) * WIDTH
-    written = 0
+    written = waiting = 0
     for u in range(len(cluster)):
         start, stop, shift = starts[cluster[u]], starts[cluster[u] + 1], units[u, SHIFT]
         guess = (units[u, MODE], units[u, MODE + 1], units[u, MODE + 2])
@@ -63,10 +64,9 @@ def integrate(
                 nodes, per_row,
             )  # fmt: skip
             ease *= 0.5
-        end = count * stride
         mass = splat(0.0)
-        for block in range(0, end, stride):
-            mass += load(nodes, block + WEIGHT * WIDTH)
+        for b in range(count):
+            mass += load(nodes, b * stride + WEIGHT * WIDTH)
         total = lane_sum(mass)
         results[u, 0] = count * WIDTH
         results[u, 1] = scale + math.log(total * volume) - q * LOG_SQRT_2PI
@@ -75,27 +75,32 @@ def integrate(
             written = _write_atoms(nodes, count, share, atoms, written)
         if size == 0:
             continue
+        means = u * results.shape[1] + 2
         for c in range(size):
-            source, own = (SLOPES + column[c]) * WIDTH, coordinate[c] - len(path) - 1
-            known = path[coordinate[c] - 1] if coordinate[c] > 0 and own < 0 else 1.0
+            source, latent = (SLOPES + item(column, c)) * WIDTH, item(coordinate, c)
+            own = latent - len(path) - 1
+            known = path[latent - 1] if latent > 0 and own < 0 else 1.0
             mean = splat(0.0)
-            for block in range(0, end, stride):
+            for b in range(count):
+                block = b * stride
                 score = load(nodes, block + source) * known
                 if own >= 0:
                     score *= load(nodes, block + (COORDINATES + own) * WIDTH)
                 store(nodes, block + scores + c * WIDTH, score)
                 mean += score * load(nodes, block + WEIGHT * WIDTH)
-            results[u, 2 + c] = lane_sum(mean) * share
+            put(results, means + c, lane_sum(mean) * share)
         weight = units[u, UNIT_WEIGHT] * share
-        for block in range(0, end, stride):
-            w, at = load(nodes, block + WEIGHT * WIDTH) * weight, 0
+        for b in range(count):
+            block = b * stride
+            root = sqrt(load(nodes, block + WEIGHT * WIDTH) * weight)
             for c in range(size):
-                centred = load(nodes, block + scores + c * WIDTH) - results[u, 2 + c]
+                centred = load(nodes, block + scores + c * WIDTH) - item(results, means + c)
                 store(nodes, block + scores + c * WIDTH, centred)
-                centred *= w
-                for d in range(c + 1):
-                    add(spread, at, centred * load(nodes, block + scores + d * WIDTH))
-                    at += WIDTH
+                store(panel, (waiting * len(spread) + c) * WIDTH, centred * root)
+            waiting += 1
+            if waiting == len(panel):
+                add_gram(panel, waiting, spread)
+                waiting = 0
         for j in range(stop - start):
             moments = per_row[j, 0]  # its slopes are spent, and this field and the next hold ten
             for m in range(per_row.shape[1] - MOMENTS):
@@ -103,6 +108,7 @@ def integrate(
             spread_bends(moments, q, path, weight, bends, start + j)
         if len(tilts):
             _write_tilts(nodes, count, share, scores, tilts[u])
+    add_gram(panel, waiting, spread)
 
 
 @inline

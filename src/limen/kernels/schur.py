@@ -8,8 +8,7 @@ tile of its row in tile column T starts at `rows[a, 0] + T * rows[a, 1]`.
 from limen.arrays import Floats, Ints
 from limen.kernels.compile import kernel, routine
 from limen.kernels.lanes import WIDTH, lane_sum, splat
-from limen.kernels.memory import load, store
-from limen.kernels.tiles import item, put
+from limen.kernels.memory import item, load, put, store
 
 
 @routine

@@ -6,16 +6,9 @@ constant one, then come the enclosing levels' nodes (the path), then the cluster
 """
 
 from limen.arrays import Floats, Ints
-from limen.kernels.compile import inline, kernel
-from limen.kernels.lanes import WIDTH, Lanes, count_from, lane_sum, splat, where
-from limen.kernels.memory import load, load_edge, store
-from limen.kernels.tiles import item, put
-
-
-@inline
-def add(array: Floats, start: int, value: Lanes) -> None:
-    """Add lanes into an array."""
-    store(array, start, load(array, start) + value)
+from limen.kernels.compile import inline, kernel, routine
+from limen.kernels.lanes import WIDTH, count_from, lane_sum, maximum, splat, sqrt, where
+from limen.kernels.memory import item, load, load_edge, put, store
 
 
 @inline
@@ -47,13 +40,51 @@ def spread_bends(
             bends[triangle(a, b), row] += left * right * moment
 
 
+@routine
+def add_gram(panel: Floats, blocks: int, gram: Floats) -> None:
+    """Add the products of the panel's rows, over its first blocks, to the lower triangle of `gram`.
+
+    A panel is (blocks, rows, lanes), with an even number of rows: they are taken in pairs, which
+    halves the loads.
+    """
+    size = panel.shape[1]
+    for c in range(0, size, 2):
+        for d in range(0, c + 1, 2):
+            s00 = s01 = s10 = s11 = splat(0.0)
+            for block in range(blocks):
+                at = block * size * WIDTH
+                a0, a1 = load(panel, at + c * WIDTH), load(panel, at + (c + 1) * WIDTH)
+                b0, b1 = load(panel, at + d * WIDTH), load(panel, at + (d + 1) * WIDTH)
+                s00, s01, s10, s11 = s00 + a0 * b0, s01 + a0 * b1, s10 + a1 * b0, s11 + a1 * b1
+            at = c * size + d
+            put(gram, at, item(gram, at) + lane_sum(s00))
+            put(gram, at + 1, item(gram, at + 1) + lane_sum(s01))
+            put(gram, at + size, item(gram, at + size) + lane_sum(s10))
+            put(gram, at + size + 1, item(gram, at + size + 1) + lane_sum(s11))
+
+
 @kernel
-def weighted_gram(
-    design: Floats, column: Ints, coordinate: Ints, bends: Floats, gram: Floats
+def information(
+    design: Floats,
+    column: Ints,
+    coordinate: Ints,
+    plain: int,
+    bends: Floats,
+    panel: Floats,
+    gram: Floats,
 ) -> None:
-    """Fill the expected information given the latent values, from each row's `bends`."""
-    n = design.shape[1]
-    for c in range(len(column)):
+    """Add the expected information given the latent values to the lower triangle of `gram`, from
+    each row's `bends`. The first `plain` parameters have the constant coordinate."""
+    n, stride, blocks = design.shape[1], panel.shape[1] * WIDTH, 0
+    for j in range(0, n, WIDTH):
+        root = where(count_from(j) < n, sqrt(maximum(load_edge(bends, j), 0.0)), 0.0)
+        for c in range(plain):
+            store(panel, blocks * stride + c * WIDTH, root * load_edge(design, column[c] * n + j))
+        blocks += 1
+        if blocks == len(panel) or j + WIDTH >= n:
+            add_gram(panel, blocks, gram)
+            blocks = 0
+    for c in range(plain, len(column)):
         for d in range(c + 1):
             left, right = column[c] * n, column[d] * n
             bend = triangle(coordinate[c], coordinate[d]) * n
@@ -61,4 +92,4 @@ def weighted_gram(
             for j in range(0, n, WIDTH):
                 term = load_edge(design, left + j) * load_edge(bends, bend + j)
                 total += where(count_from(j) < n, term * load_edge(design, right + j), 0.0)
-            gram[c, d] = gram[d, c] = lane_sum(total)
+            gram[c, d] += lane_sum(total)

@@ -3,8 +3,7 @@
 from limen.arrays import Floats, Ints
 from limen.kernels.compile import kernel
 from limen.kernels.lanes import WIDTH, splat
-from limen.kernels.memory import load, load_edge, store, store_edge
-from limen.kernels.tiles import item, put
+from limen.kernels.memory import item, load, load_edge, put, store, store_edge
 
 
 @kernel

@@ -13,35 +13,9 @@ from numba.extending import intrinsic
 from limen.arrays import Floats
 from limen.kernels.compile import routine
 from limen.kernels.lanes import VECTOR, WIDTH, count_from, lane, sqrt, where
-from limen.kernels.memory import load, store
+from limen.kernels.memory import address, item, load, put, store
 
 TILE = WIDTH * WIDTH
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.gep(data, [at], inbounds=True)
-
-
-@intrinsic
-def item(typing: Any, array: Any, at: Any) -> Any:
-    """`array.flat[at]`, without numba's test for a negative position."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args))
-
-    return (array.dtype(array, types.intp), lower) if array.layout == "C" else None
-
-
-@intrinsic
-def put(typing: Any, array: Any, at: Any, value: Any) -> Any:
-    """`array.flat[at] = value`, without numba's test for a negative position."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, array, *args[:2]))
-        return context.get_dummy_value()
-
-    return (types.none(array, types.intp, array.dtype), lower) if array.layout == "C" else None
 
 
 @intrinsic
@@ -50,7 +24,7 @@ def transpose(typing: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def rows(kind: Any, array: Any, start: Any) -> list[Any]:
-            first = _address(context, builder, kind, array, start)
+            first = address(context, builder, kind, array, start)
             first = builder.bitcast(first, VECTOR.as_pointer())
             return [builder.gep(first, [start.type(i)]) for i in range(WIDTH)]
 

@@ -2,7 +2,7 @@
 
 The posterior is log-concave, so once a line, a row of lines or a plane is low and falling,
 nothing beyond it matters. Nodes come in blocks of `WIDTH` along the first axis. Each block
-records its log weight, its coordinates, and the log-likelihood's slope along each design column.
+records its weight, its coordinates, and the log-likelihood's slope along each design column.
 """
 
 import math
@@ -11,13 +11,11 @@ from limen.arrays import Floats
 from limen.kernels.compile import inline, routine
 from limen.kernels.lanes import WIDTH, Lanes, count_from, lane, lane_max, minimum, splat
 from limen.kernels.lattice import Packed, Vector, quadratic, upper_times
-from limen.kernels.memory import load, store
+from limen.kernels.memory import add, item, load, store
 from limen.kernels.response import outcome
-from limen.kernels.scores import add
 from limen.kernels.special import exp, log
-from limen.kernels.tiles import item
 
-LOG_WEIGHT, WEIGHT, COORDINATES, SLOPES = 0, 1, 2, 5  # the fields of a block of nodes
+WEIGHT, COORDINATES, SLOPES = 0, 1, 4  # the fields of a block of nodes
 SLOPE, BEND, MOMENTS = 0, 1, 2  # the fields kept for each row
 
 
@@ -55,6 +53,25 @@ def _log_likelihood(
 
 
 @inline
+def _write_slopes(
+    design: Floats, start: int, size: int, per_row: Floats, nodes: Floats, at: int
+) -> None:
+    """Columns go in threes, which share each load; the last may be repeated twice."""
+    n, stride, last = design.shape[1], per_row.shape[1] * WIDTH, len(design) - 1
+    for c in range(0, len(design), 3):
+        i0, i1, i2 = c * n + start, min(c + 1, last) * n + start, min(c + 2, last) * n + start
+        s0 = s1 = s2 = splat(0.0)
+        for j in range(size):
+            slope = load(per_row, j * stride + SLOPE * WIDTH)
+            s0 += item(design, i0 + j) * slope
+            s1 += item(design, i1 + j) * slope
+            s2 += item(design, i2 + j) * slope
+        store(nodes, at + c * WIDTH, s0)
+        store(nodes, at + (c + 1) * WIDTH, s1)
+        store(nodes, at + (c + 2) * WIDTH, s2)
+
+
+@inline
 def _add_moments(per_row: Floats, size: int, q: int, w: Lanes, z: tuple, fresh: bool) -> None:
     stride = per_row.shape[1] * WIDTH
     field = MOMENTS * WIDTH
@@ -62,7 +79,8 @@ def _add_moments(per_row: Floats, size: int, q: int, w: Lanes, z: tuple, fresh: 
         left = w * z[a - 1] if a else w
         for b in range(a + 1):
             both = left * z[b - 1] if b else left
-            for at in range(0, size * stride, stride):
+            for j in range(size):
+                at = j * stride
                 term = both * load(per_row, at + BEND * WIDTH)
                 if fresh:
                     store(per_row, at + field, term)
@@ -89,7 +107,7 @@ def walk(
     """Fill `nodes` down to `depth` below the peak. Returns the block count and the weights' log
     scale; the count is zero if `nodes` is too small."""
     q, size = len(rows) - 3, stop - start
-    stride, row_stride = nodes.shape[1] * WIDTH, per_row.shape[1] * WIDTH
+    stride = nodes.shape[1] * WIDTH
     along = (basis[0], 0.0, 0.0)
     across, up = (basis[1], basis[2], 0.0), (basis[3], basis[4], basis[5])
     sharp = 1.0 / quadratic(curvature, along, along)
@@ -119,7 +137,6 @@ def walk(
                 value = _log_likelihood(link, rows, start, stop, shift, z, per_row)
                 value -= 0.5 * (z[0] * z[0] + z[1] * z[1] + z[2] * z[2])
                 block = count * stride
-                store(nodes, block + LOG_WEIGHT * WIDTH, value)
                 for a in range(q):
                     store(nodes, block + (COORDINATES + a) * WIDTH, z[a])
                 line_top = max(line_top, lane_max(value))
@@ -128,11 +145,7 @@ def walk(
                     scale = top
                 weight = exp(minimum(value - scale, 500.0))
                 store(nodes, block + WEIGHT * WIDTH, weight)
-                for c in range(len(design)):
-                    slope, values = splat(0.0), c * design.shape[1] + start
-                    for j in range(size):
-                        slope += item(design, values + j) * load(per_row, j * row_stride)
-                    store(nodes, block + (SLOPES + c) * WIDTH, slope)
+                _write_slopes(design, start, size, per_row, nodes, block + SLOPES * WIDTH)
                 if per_row.shape[1] > MOMENTS:
                     _add_moments(per_row, size, q, weight, z, count == 0)
                 count += 1

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,63 +9,13 @@ import numpy as np
 from limen.arrays import Floats, Ints, aligned
 from limen.kernels import quadrature, walk
 from limen.kernels.lanes import WIDTH
-from limen.likelihood.outcomes import Outcomes
+from limen.likelihood.levels import Integrals, Level, Units
+from limen.likelihood.outcomes import Gram, Outcomes
 from limen.likelihood.rule import Rule
 from limen.posterior import Atoms
 
 _NO_COLUMNS = np.empty(0, dtype=np.int64)
 _MOST_BLOCKS = (0, 2_048, 16_384, 65_536)  # of nodes in one cluster, by its number of effects
-
-
-@dataclass(frozen=True)
-class Units:
-    """Clusters, each seen from one node of every level above it."""
-
-    cluster: Ints
-    shift: Floats  # what the levels above add to the linear predictor
-    path: Floats  # their standardised effects, one column for each
-    weight: Floats  # the posterior probability of that path, times the cluster weight
-
-    def __len__(self) -> int:
-        return len(self.cluster)
-
-    def __getitem__(self, index: Ints | slice) -> Units:
-        return Units(self.cluster[index], self.shift[index], self.path[index], self.weight[index])
-
-    def packed(self) -> Floats:
-        packed = np.zeros((len(self), quadrature.PATH + self.path.shape[1]))
-        packed[:, quadrature.SHIFT], packed[:, quadrature.UNIT_WEIGHT] = self.shift, self.weight
-        packed[:, quadrature.PATH :] = self.path
-        return packed
-
-
-@dataclass(frozen=True)
-class Integrals:
-    """Each unit's log-likelihood and score, and the weighted sum of their Hessians."""
-
-    value: Floats
-    score: Floats
-    hessian: Floats
-
-
-class Level(ABC):
-    """One level of a nesting, at given parameters, with everything inside it."""
-
-    @abstractmethod
-    def values(self, units: Units) -> Floats:
-        """The log-likelihood of each unit."""
-
-    @abstractmethod
-    def derivatives(self, units: Units) -> Integrals:
-        """The same with its derivatives."""
-
-    @abstractmethod
-    def atoms(self, units: Units) -> list[Atoms]:
-        """The standardised effects' posterior as weighted points, for this level and each below."""
-
-    def expansion(self, units: Units) -> Floats | None:
-        """Each unit's log-likelihood and its first four derivatives in the shift, if cheap."""
-        return None
 
 
 @dataclass
@@ -93,14 +41,14 @@ class Clusters(Level):
 
     def derivatives(self, units: Units, tilts: Floats | None = None) -> Integrals:
         results, spread, bends = self._run(units, True, tilts=tilts)
-        hessian = spread.sum(axis=1)[_unpacking(len(self.column))]
-        hessian -= self.outcomes.information(self.column, self.coordinate, bends)
+        hessian = spread.matrix() - self.outcomes.information(self.column, self.coordinate, bends)
         return Integrals(results[:, 1], results[:, 2:], hessian)
 
-    def expansion(self, units: Units) -> Floats | None:
+    def expansion(self, units: Units, scale: Floats) -> Floats:
         sd = self.table[3, 0]
         if len(self.table) > 4 or abs(sd) < 0.05 or (self.table[3] != sd).any():
-            return None  # the derivatives are cumulants of a lone intercept, over powers of its sd
+            return super().expansion(units, scale)
+        # The derivatives are cumulants of a lone intercept, over powers of its sd.
         ones = replace(self.outcomes, design=np.ones((1, len(self.outcomes))))
         first, tilts = np.zeros(1, dtype=np.int64), np.empty((len(units), 2, 3))
         alone = replace(self, outcomes=ones, column=first, coordinate=first)
@@ -110,7 +58,8 @@ class Clusters(Level):
             self.trend = np.zeros((len(self.starts), 2))
         slope = tilts[:, 1, 0]
         self.trend[units.cluster] = np.column_stack([tilts[:, 0, 0] - slope * units.shift, slope])
-        return np.hstack([results[:, 1:], tilts[:, 1] / sd ** np.arange(1, 4)])
+        series = np.hstack([results[:, 1:], tilts[:, 1] * sd / [2 * sd**2, 6 * sd**3, 24 * sd**4]])
+        return series * np.vander(scale, 5, increasing=True)
 
     def atoms(self, units: Units) -> list[Atoms]:
         self.modes = None  # both passes must start alike, to place the same nodes
@@ -123,7 +72,7 @@ class Clusters(Level):
 
     def _run(
         self, units: Units, derive: bool, tilts: Floats | None = None, atoms: Floats | None = None
-    ) -> tuple[Floats, Floats, Floats]:
+    ) -> tuple[Floats, Gram, Floats]:
         q, design = len(self.table) - 3, self.outcomes.design
         column, coordinate = self.column, self.coordinate
         if not derive:
@@ -136,27 +85,21 @@ class Clusters(Level):
             level, slope = self.trend.take(units.cluster, axis=0).T
             modes[:, 0] = level + slope * units.shift
         results = np.empty((len(units), 2 + size))
-        spread = aligned(size * (size + 1) // 2, WIDTH)
+        spread = Gram(size)
         bends = np.zeros((triangle(1 + units.path.shape[1] + q) * derive, len(self.outcomes)))
         largest = int((self.starts[1:] - self.starts[:-1]).max())
         quadrature.integrate(
             self.rule.link.code, self.rule.packed(), self.starts, self.table, design, column,
-            coordinate, np.ascontiguousarray(units.cluster), packed, results, spread, bends,
+            coordinate, np.ascontiguousarray(units.cluster), packed, results, spread.lower, bends,
             np.empty((0, 0, 3)) if tilts is None else tilts,
             np.empty((0, 0)) if atoms is None else atoms,
-            aligned(_MOST_BLOCKS[q], walk.SLOPES + len(design) + size, WIDTH, zero=False),
+            aligned(_MOST_BLOCKS[q], walk.SLOPES + len(design) + size + 2, WIDTH, zero=False),
             aligned(largest, walk.MOMENTS + triangle(1 + q) * derive, WIDTH, zero=False),
+            spread.panel,
         )  # fmt: skip
         if self.modes is not None:
             self.modes[:] = modes
         return results, spread, bends
-
-
-@functools.cache
-def _unpacking(size: int) -> Ints:
-    """Where each entry of a symmetric matrix lies in its packed lower triangle."""
-    a, b = np.indices((size, size))
-    return np.maximum(a, b) * (np.maximum(a, b) + 1) // 2 + np.minimum(a, b)
 
 
 def triangle(size: int) -> int:

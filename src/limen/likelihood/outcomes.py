@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
-from limen.kernels.scores import weighted_gram
+from limen.arrays import Bools, Floats, Ints, aligned
+from limen.kernels.lanes import WIDTH
+from limen.kernels.scores import information
 from limen.likelihood.problem import Problem
 
 
@@ -64,9 +66,27 @@ class Outcomes:
 
     def information(self, column: Ints, coordinate: Ints, bends: Floats) -> Floats:
         """The expected information given the latent values."""
-        gram = np.empty((len(column), len(column)))
-        weighted_gram(self.design, column, coordinate, bends, gram)
-        return gram
+        gram = Gram(len(column))
+        plain = len(column) - np.count_nonzero(coordinate)
+        information(self.design, column, coordinate, plain, bends, gram.panel, gram.lower)
+        return gram.matrix()
+
+
+class Gram:
+    """Room for a kernel to sum outer products in: see `kernels.scores.add_gram`."""
+
+    def __init__(self, size: int) -> None:
+        self.size, even = size, size + size % 2
+        self.panel, self.lower = aligned(24, even, WIDTH), np.zeros((even, even))
+
+    def matrix(self) -> Floats:
+        lower = self.lower[: self.size, : self.size]
+        return np.where(_lower_triangle(self.size), lower, lower.T)
+
+
+@functools.cache
+def _lower_triangle(size: int) -> Bools:
+    return np.tri(size, dtype=bool)
 
 
 def _take(matrix: Floats, index: Ints) -> Floats:

@@ -16,7 +16,8 @@ from limen.arrays import Floats, Ints
 from limen.kernels.threads import balanced_chunks, map_chunks
 from limen.likelihood.hierarchy import Hierarchy, run_starts, sort_rows
 from limen.likelihood.integrator import Evaluation, Integrator
-from limen.likelihood.leaves import Clusters, Level, Units
+from limen.likelihood.leaves import Clusters
+from limen.likelihood.levels import Level, Units
 from limen.likelihood.nesting import Enclosing
 from limen.likelihood.outcomes import Outcomes
 from limen.likelihood.problem import Problem
@@ -38,7 +39,7 @@ class Block:
     cuts: list[Ints]  # for each level, where its groups begin in the next level or in the rows
     codes: list[Ints]  # the groups' codes; for times, their nodes
     weight: Floats
-    warm: Floats  # what the outermost level remembers between evaluations
+    warm: list[Floats]  # what each level remembers between evaluations
 
     def units(self, weight: Floats | None = None) -> Units:
         n = len(self.weight)
@@ -61,8 +62,6 @@ class Quadrature(Integrator):
         keys = hierarchy.keys(problem)
         order = sort_rows(keys)
         starts = run_starts(keys[0][order])
-        # The clusters' errors add up faster than the standard errors shrink.
-        self.rule = Rule(problem.link, max(6.0 + 0.45 * np.log(len(starts)), 9.5))
         # Enclosing levels spend some Python on every block, so they get fewer and larger ones.
         least = min(len(order) // 2 + 1, 8_192) if self.outer and not self.serial else 1_024
         size = np.clip(len(order) // 8 + 1, least, 16_384) // (4 if self.serial else 1)
@@ -70,6 +69,10 @@ class Quadrature(Integrator):
             lambda a, b: self._block(order[starts[a] : starts[b]], keys),
             balanced_chunks(starts, int(size)),
         )
+        # The clusters' errors add up faster than the standard errors shrink.
+        groups = np.sum([list(map(len, block.codes)) for block in self.blocks], axis=0)
+        digits = np.maximum(6.0 + 0.45 * np.log(groups[: len(self.outer) + 1]), 9.5)
+        self.rule, self.spare = Rule(problem.link, float(digits[-1])), digits[-1] - digits
         if self.serial:
             sample = problem.sample
             trials = sample.weighted_trials
@@ -100,7 +103,8 @@ class Quadrature(Integrator):
             codes.append(key[source])
         weights = self.problem.sample.cluster_weights
         weight = np.ones(len(source)) if weights is None else weights[source]
-        warm = np.tile([0.0, 0.5] if self.outer else [0.0] * 3, (len(source), 1))
+        warm = [np.tile([3.0, 0.0], (len(level), 1)) for level in codes[::-1][: len(self.outer)]]
+        warm = warm or [np.zeros((len(source), 3))]
         return Block(outcomes, cuts[::-1], codes[::-1], weight, warm)
 
     @property
@@ -127,12 +131,12 @@ class Quadrature(Integrator):
             if shape:
                 level = Series(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
             else:
-                level = Clusters(*shared, None if depth else block.warm)
+                level = Clusters(*shared, None if depth else block.warm[0])
             blur = factor[0, 0] ** 2 if self.leaf[0].term.effects[0] == "Intercept" else 0.0
             for d in reversed(range(depth)):
                 sd = theta[self.outer[d].first]
-                warm = None if d else block.warm
-                level = Enclosing(self.rule, sd, blur, block.cuts[d], level, warm)
+                rule = self.rule.finer(-self.spare[d])
+                level = Enclosing(rule, sd, blur, block.cuts[d], level, block.warm[d])
                 blur += sd**2
             return work(block, level)
 

@@ -12,7 +12,8 @@ from limen.arrays import Floats, Ints, aligned, members
 from limen.kernels.filter import smooth
 from limen.kernels.lanes import WIDTH
 from limen.kernels.transition import NARROW
-from limen.likelihood.leaves import Integrals, Level, Units, triangle
+from limen.likelihood.leaves import triangle
+from limen.likelihood.levels import Integrals, Level, Units
 from limen.likelihood.outcomes import Outcomes
 from limen.likelihood.rule import Rule
 from limen.posterior import Atoms

@@ -14,7 +14,8 @@ from limen.arrays import Floats, sum_by
 from limen.kernels.threads import map_chunks
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.integrator import Evaluation
-from limen.likelihood.leaves import Clusters, Units
+from limen.likelihood.leaves import Clusters
+from limen.likelihood.levels import Units
 from limen.likelihood.mixing.problem import MixedProblem
 from limen.likelihood.quadrature import Block, Quadrature
 from limen.likelihood.rule import Rule

@@ -12,7 +12,8 @@ from limen.kernels.singles import tilt_singles
 from limen.kernels.threads import balanced_chunks, map_chunks
 from limen.likelihood.hierarchy import run_starts, sort_rows
 from limen.likelihood.integrator import Evaluation
-from limen.likelihood.leaves import Clusters, Units
+from limen.likelihood.leaves import Clusters
+from limen.likelihood.levels import Units
 from limen.likelihood.outcomes import Outcomes
 from limen.likelihood.problem import Problem
 from limen.likelihood.rule import Rule
