@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -37,6 +37,11 @@ class Estimate:
     def objective(self, theta: Floats) -> Evaluation:
         """What was maximised: the log-likelihood, plus any penalty."""
         return penalised(self.integrator, self.penalty, theta)
+
+    @cached_property
+    def top(self) -> Evaluation:
+        """The objective at `theta`. The optimiser stops a short step before it."""
+        return self.objective(self.theta)
 
 
 def penalised(integrator: Integrator, penalty: Penalty | None, theta: Floats) -> Evaluation:

@@ -87,14 +87,21 @@ def _search(
     centre = float(quantity(theta)) if centre is None else centre
     if centre == end:
         return end
-    top = estimate.objective(estimate.theta).value
+    top, known = estimate.top.value, {estimate.theta.tobytes(): estimate.top}
+
+    def objective(at: Floats) -> Evaluation:
+        if (key := at.tobytes()) not in known:
+            known[key] = estimate.objective(at)
+        return known[key]
+
     way, room = math.copysign(1.0, end - centre), abs(end - centre)
     inside, outside, reach = (0.0, 0.0), None, min(cutoff * scale, room)
+    give = 0.05 * scale
     for _ in range(30):
-        spring = partial(_spring, quantity, form, centre + way * reach, 0.05 * scale)
+        spring = partial(_spring, quantity, form, centre + way * reach, give)
         try:
             point = maximise(
-                lambda at, spring=spring: estimate.objective(at) + spring(at),  # type: ignore[misc]
+                lambda at, spring=spring: objective(at) + spring(at),  # type: ignore[misc]
                 theta,
                 problem.bounds,
                 tolerance=0.02,  # its square is the error in the deviance
@@ -104,8 +111,13 @@ def _search(
             return end
         if not math.isfinite(point.height):  # too far out to integrate
             return end
-        theta, gone = point.peak, way * (quantity(point.peak) - centre)
-        root = math.sqrt(max(2 * (top - point.height + spring(theta).value), 0.0))
+        theta, gone = point.theta, way * (quantity(point.peak) - centre)
+        root = math.sqrt(max(2 * (top - point.height + spring(point.peak).value), 0.0))
+        # The spring's stretch gives the profile's slope, and so a Newton step to the cutoff.
+        slope = (reach - gone) / give**2 / (root + 1e-300)
+        bent = abs(math.log(slope * gone / root)) if min(slope, gone, root) > 0 else math.inf
+        if (root - cutoff) ** 2 * (0.1 + bent) < 1e-3:
+            return centre + way * min(gone + (cutoff - root) / slope, room)
         if abs(root - cutoff) < 5e-3:
             return centre + way * min(gone * cutoff / root, room)
         if root > cutoff:
@@ -114,7 +126,10 @@ def _search(
             return end
         else:
             before, inside = inside, (reach, root)
-        if outside:
+        newton = reach + (cutoff - root) / slope if bent < 1 else math.nan
+        if inside[0] < newton < (outside[0] if outside else min(2.5 * reach, room)):
+            reach = newton
+        elif outside:
             share = (cutoff - inside[1]) / (outside[1] - inside[1])
             reach = inside[0] + min(max(share, 0.02), 0.995) * (outside[0] - inside[0])
         else:

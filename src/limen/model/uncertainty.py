@@ -27,7 +27,7 @@ def with_robust_covariance(estimate: Estimate) -> Estimate:
     scaled = scores @ estimate.root * (np.sqrt(copies) if whole else copies)[:, None]
     meat = np.transpose(np.linalg.qr(scaled, mode="r")) * np.sqrt(clusters / (clusters - 1))
     # The optimiser's Hessian is a last short step from the scores, and the bread enters twice.
-    hessian = estimate.objective(estimate.theta).hessian
+    hessian = estimate.top.hessian
     ratio, axes = np.linalg.eigh(-estimate.root.T @ hessian @ estimate.root)
     bread = estimate.root @ (axes / ratio.clip(0.5, 2.0)) @ axes.T
     return dataclasses.replace(estimate, root=bread @ meat)

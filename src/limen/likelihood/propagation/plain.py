@@ -44,7 +44,7 @@ class Propagation(Integrator):
             self.solver = Latent(problem, self.sites, solver)
         self.tolerance = 0.01 if len(self.sites) <= 500 else 0.1
         self.last: Response | None = None
-        self.rough = True
+        self.rough, self.polished = True, False
 
     @property
     def method(self) -> str:
@@ -67,7 +67,7 @@ class Propagation(Integrator):
 
     def evaluate(self, theta: Floats) -> Evaluation:
         # Far from the maximum, a rough fixed point and Hessian will do.
-        self.rough = self.last is None or self.distance(theta) > 3.0
+        self.rough = self.last is None or (not self.polished and self.distance(theta) > 3.0)
         goal = 0.03 if self.rough else 0.03 * self.tolerance
         try:
             with np.errstate(over="raise", invalid="raise", divide="raise"):
@@ -89,12 +89,14 @@ class Propagation(Integrator):
         return float(np.sqrt(max(abs(gap @ self.last.evaluation.hessian @ gap), 9 * gap @ gap)))
 
     def polish(self, theta: Floats) -> Response:
-        """Make sure that the last evaluation is accurate, and close to `theta`."""
+        """Make sure that the last evaluation is accurate and close to `theta`. Later ones will be
+        accurate too."""
         for _ in range(2):
             if self.last is None or self.rough or self.distance(theta) > 3 * self.tolerance:
                 self.evaluate(theta)
         if self.last is None:
             raise LimenError("Expectation propagation failed for these data. Simplify the terms.")
+        self.polished = True
         return self.last
 
     def extrapolate(self, theta: Floats) -> Evaluation:
