@@ -6,7 +6,6 @@ from operator import add
 import numpy as np
 
 from limen.arrays import Floats
-from limen.kernels.response import log_probabilities
 from limen.kernels.threads import even_chunks, map_chunks
 from limen.likelihood.integrator import Evaluation, Integrator
 from limen.likelihood.outcomes import Outcomes
@@ -28,24 +27,17 @@ class Independent(Integrator):
             even_chunks(len(problem.sample), _BLOCK),
         )
 
-    def _rows(self, block: Outcomes, theta: Floats) -> tuple[Floats, Floats]:
-        eta, sign, count = block.table(theta)
-        parts = np.empty((3, len(block)))
-        log_probabilities(self.problem.link.code, eta, sign, *parts)
+    def _rows(self, block: Outcomes, theta: Floats) -> Floats:
+        parts = block.log_likelihoods(self.problem.link, block.table(theta)[0])
         weights = self.problem.sample.cluster_weights
-        return parts, count if weights is None else count * weights[block.source]
+        return parts if weights is None else parts * weights[block.source]
 
     def evaluate(self, theta: Floats) -> Evaluation:
-        column = np.arange(len(theta))
-
         def one(b: int, _: int) -> Evaluation:
             block = self.blocks[b]
-            parts, count = self._rows(block, theta)
-            parts *= count
-            gradient = np.einsum("cn,n->c", block.design, parts[1])
-            return Evaluation(
-                parts[0].sum(), gradient, -block.information(column, 0 * column, parts[2:])
-            )
+            value, slope, bend = self._rows(block, theta)
+            gradient = np.einsum("cn,n->c", block.design, slope)
+            return Evaluation(value.sum(), gradient, -block.gram(len(theta), bend))
 
         total = reduce(add, map_chunks(one, range(len(self.blocks) + 1)))
         value = total.value + self.problem.constant
@@ -55,8 +47,7 @@ class Independent(Integrator):
         sample = self.problem.sample
         scores = np.zeros((len(sample), len(theta)))
         for block in self.blocks:
-            parts, count = self._rows(block, theta)
-            np.add.at(scores, block.source, (block.design * parts[1] * count).T)
+            np.add.at(scores, block.source, (block.design * self._rows(block, theta)[1]).T)
         copies = np.ones(len(sample))
         for weights in (sample.weights, sample.cluster_weights):
             copies = copies if weights is None else copies * weights

@@ -9,8 +9,10 @@ import numpy as np
 
 from limen.arrays import Bools, Floats, Ints, aligned
 from limen.kernels.lanes import WIDTH
+from limen.kernels.response import log_probabilities
 from limen.kernels.scores import information
 from limen.likelihood.problem import Problem
+from limen.links import Link
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,17 @@ class Outcomes:
         table[0] += self.offset
         table[1], table[2] = self.sign, self.count
         return table
+
+    def log_likelihoods(self, link: Link, eta: Floats) -> Floats:
+        """Rows of each outcome's log-likelihood at `eta`, its slope and its curvature."""
+        parts = np.empty((3, len(self)))
+        log_probabilities(link.code, eta, self.sign, *parts)
+        return parts * self.count if np.ndim(self.count) else parts
+
+    def gram(self, size: int, weight: Floats) -> Floats:
+        """The weighted cross-products of the first columns."""
+        column = np.arange(size)
+        return self.information(column, 0 * column, weight[None])
 
     def information(self, column: Ints, coordinate: Ints, bends: Floats) -> Floats:
         """The expected information given the latent values."""

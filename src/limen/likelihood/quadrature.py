@@ -62,8 +62,7 @@ class Quadrature(Integrator):
         keys = hierarchy.keys(problem)
         order = sort_rows(keys)
         starts = run_starts(keys[0][order])
-        # Enclosing levels spend some Python on every block, so they get fewer and larger ones.
-        least = min(len(order) // 2 + 1, 8_192) if self.outer and not self.serial else 1_024
+        least = min(len(order) // 2 + 1, 8_192) if self.python_heavy else 1_024
         size = np.clip(len(order) // 8 + 1, least, 16_384) // (4 if self.serial else 1)
         self.blocks = map_chunks(
             lambda a, b: self._block(order[starts[a] : starts[b]], keys),
@@ -78,6 +77,11 @@ class Quadrature(Integrator):
             trials = sample.weighted_trials
             self.most_trials = [float(np.bincount(key, trials).max()) for key in keys[:-3:-1]]
             self.lags = Serial.lags(problem.nodes(hierarchy.leaf[0]).rows)
+
+    @property
+    def python_heavy(self) -> bool:
+        """Whether every block costs much Python, so that fewer and larger ones are better."""
+        return bool(self.outer) and not self.serial
 
     def _describe_parameters(self) -> None:
         """Say what each parameter multiplies, in the order that the leaves use."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -10,17 +10,18 @@ from typing import TypeVar
 
 import numpy as np
 
-from limen.arrays import Floats, sum_by
+from limen.arrays import Floats, inner, sum_by
 from limen.kernels.threads import map_chunks
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.integrator import Evaluation
 from limen.likelihood.leaves import Clusters
-from limen.likelihood.levels import Units
+from limen.likelihood.levels import Level, Units
+from limen.likelihood.mixing.points import MassPoint
 from limen.likelihood.mixing.problem import MixedProblem
 from limen.likelihood.quadrature import Block, Quadrature
 from limen.likelihood.rule import Rule
 from limen.posterior import Atoms, MixturePosterior, Table
-from limen.terms.distributions import Components
+from limen.terms.distributions import Components, MassPoints
 
 T = TypeVar("T")
 _RIDGE = 1e-4  # a curvature that stops a runaway component once it has about 0.001 left to gain
@@ -30,6 +31,7 @@ class Mixing(Quadrature):
     """The kernel's parameters are the coefficients, then one component's mean and sd."""
 
     problem: MixedProblem
+    python_heavy = True
 
     def __init__(self, problem: MixedProblem) -> None:
         super().__init__(problem, Hierarchy((), (0,)))
@@ -59,18 +61,16 @@ class Mixing(Quadrature):
 
     def _levels(
         self, block: Block, theta: Floats, components: Components
-    ) -> list[tuple[Clusters, Units]]:
-        table, units, levels = (
-            block.outcomes.table(theta[: self.problem.rank], 1),
-            block.units(),
-            [],
-        )
+    ) -> Iterator[tuple[Level, Units]]:
+        outcomes, starts, units = block.outcomes, block.cuts[-1], block.units()
+        table = outcomes.table(theta[: self.problem.rank], 1)
         for mean, sd in zip(components.mean, components.sd, strict=True):
-            table[3] = sd
-            shared = self.rule, block.outcomes, block.cuts[-1], table.copy()
-            level = Clusters(*shared, self.column, self.coordinate)
-            levels.append((level, replace(units, shift=units.shift + mean)))
-        return levels
+            if isinstance(self.problem.distribution, MassPoints):
+                yield MassPoint(self.problem.link, outcomes, starts, table[0] + mean), units
+            else:
+                table[3] = sd
+                shared = self.rule, outcomes, starts, table.copy(), self.column, self.coordinate
+                yield Clusters(*shared), replace(units, shift=units.shift + mean)
 
     def log_likelihoods(self, theta: Floats, components: Components) -> Floats:
         """Of each cluster (columns) if its effect came from each component (rows)."""
@@ -83,10 +83,10 @@ class Mixing(Quadrature):
 
     def _posterior(
         self, block: Block, theta: Floats, components: Components
-    ) -> tuple[Floats, list[tuple[Clusters, Units]]]:
+    ) -> tuple[Floats, list[tuple[Level, Units]]]:
         """Each cluster's log-likelihood; and for each component, the clusters that it may have
         produced, weighted by that probability."""
-        levels = self._levels(block, theta, components)
+        levels = list(self._levels(block, theta, components))
         joint = np.array([level.values(units) for level, units in levels])
         joint += np.log(components.weight.clip(1e-300))[:, None]
         top = joint.max(axis=0)
@@ -118,13 +118,14 @@ class Mixing(Quadrature):
                 integrals = level.derivatives(replace(units, weight=weight))
                 chain = np.eye(p + 2, size)
                 chain[p:, p:] = slope[:2]
-                own = np.einsum("ua,ac->uc", integrals.score, chain)
-                own[:, p:] += slope[2]
+                own = np.hstack(
+                    [integrals.score[:, :p], integrals.score[:, p:] @ slope[:2] + slope[2]]
+                )
                 scores[units.cluster] += own * units.weight[:, None]
-                hessian += chain.T @ integrals.hessian @ chain + (own.T * weight) @ own
+                hessian += chain.T @ integrals.hessian @ chain + inner(own * weight[:, None], own)
                 pull = np.append(weight @ integrals.score[:, p:], weight.sum())
-                hessian[p:, p:] += np.tensordot(pull, bend, 1)
-            hessian -= (scores.T * block.weight) @ scores
+                hessian[p:, p:] += np.einsum("k,kab->ab", pull, bend)
+            hessian -= inner(scores * block.weight[:, None], scores)
             noise = (5 + 0.01 * block.weight.sum()) * np.exp(-self.rule.digits)
             return Evaluation(
                 float(block.weight @ value), block.weight @ scores, hessian, noise
@@ -159,9 +160,7 @@ class Mixing(Quadrature):
             for (level, units), mean, sd in zip(
                 levels, components.mean, components.sd, strict=True
             ):
-                atoms = Atoms(units.cluster, units.weight, np.zeros((len(units), 1)))
-                if sd and len(units):
-                    (atoms,) = level.atoms(units)
+                (atoms,) = level.atoms(units)
                 parts.append(replace(atoms, effects=mean + sd * atoms.effects))
             atoms = Atoms.join(parts)
             order = np.argsort(atoms.unit, kind="stable")

@@ -98,9 +98,9 @@ class Sites:
     ) -> Evaluation:
         (eta, sign, _count), found = outcomes.table(beta), np.empty((6, len(mean)))
         tilt_singles(self.rule.link.code, self.rule.packed(), eta + mean, sign, sd, found)
-        design, column = outcomes.design[:-1], np.arange(len(beta))
+        design = outcomes.design[:-1]
         own[:], by[0], by[1] = found[1:], design.T, (design * -found[3]).T
-        information = outcomes.information(column, 0 * column, found[2:3])
+        information = outcomes.gram(len(beta), found[2])
         return Evaluation(found[0].sum(), np.einsum("cn,n->c", design, found[1]), -information)
 
     def _clusters(
