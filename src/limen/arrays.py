@@ -36,8 +36,17 @@ def sum_by(group: Ints, values: Floats, size: int) -> Floats:
     flat = values.reshape(len(values), math.prod(values.shape[1:]))
     totals = np.empty((size, flat.shape[1]))
     for c in range(flat.shape[1]):
-        totals[:, c] = np.bincount(group, flat[:, c], size)
+        totals[:, c] = flat[:, c].sum() if size == 1 else np.bincount(group, flat[:, c], size)
     return totals.reshape(size, *values.shape[1:])
+
+
+def summing(group: Ints, size: int, weights: NDArray | None = None) -> Any:
+    """The sparse matrix that sums rows within groups; `group` may list several for each row."""
+    from scipy.sparse import csc_array
+
+    n, k = len(group), math.prod(group.shape[1:])
+    values = np.ones(n * k) if weights is None else np.repeat(weights, k)
+    return csc_array((values, group.ravel(), np.arange(n + 1) * k), shape=(size, n))
 
 
 def distinct(*columns: NDArray) -> tuple[Ints, Ints]:
@@ -74,7 +83,15 @@ def plain(values: ArrayLike, dtype: type = np.float64) -> NDArray[Any]:
     return array if array.flags.writeable and array.flags.aligned else array.copy()
 
 
-def inner(left: Floats, right: Floats) -> Floats:
+def product(tall: Floats, right: Floats) -> Floats:
+    """`tall @ right`, in pieces for the same reason as `inner`."""
+    out, step = np.empty((len(tall), right.shape[1])), max(200_000 // max(right.size, 1), 32)
+    for i in range(0, len(tall), step):
+        np.matmul(tall[i : i + step], right, out=out[i : i + step])
+    return out
+
+
+def inner(left: Floats, right: NDArray) -> Floats:
     """`left.T @ right` in pieces too small to wake BLAS's threads, which would then spin."""
     step = max(200_000 // max(left.shape[1] * right.shape[1], 1), 256)
     pieces = (left[i : i + step].T @ right[i : i + step] for i in range(0, len(left), step))

@@ -8,6 +8,7 @@ from limen.diagnostics.evidence import Evidence
 from limen.diagnostics.finding import DoesNotApply, Finding
 from limen.diagnostics.ranks import discrepancy, envelope, worst
 from limen.diagnostics.replicates import Replicates, quantile_bins
+from limen.effects.cases import ACTIVE_ROLES
 
 OVERALL = "(overall)"
 _MOST_LEVELS = 12
@@ -17,7 +18,7 @@ def check_calibration(evidence: Evidence) -> Finding:
     """Bin the rows by probability and by each covariate, and test the worst binning."""
     data = evidence.data
     trials, binnings = data.sample.trials, _binnings(data)
-    totals = data.totals(*(bins for bins, _, _ in binnings.values()))
+    totals = data.totals(*(bins for bins, _, _ in binnings.values())).astype(float)
     cuts = starts_of(np.array([len(labels) for _, _, labels in binnings.values()]))
     tables, tests = [], []
     for (name, (bins, values, labels)), events in zip(
@@ -25,8 +26,9 @@ def check_calibration(evidence: Evidence) -> Finding:
     ):
         n = np.bincount(bins, trials)
         front = {"variable": name, "bin": labels, "value": np.bincount(bins, trials * values) / n}
-        table = pd.DataFrame({**front, "n": n.astype(int), **envelope(events / n[:, None])})
-        tables.append(table.assign(predicted=np.bincount(bins, trials * data.probability) / n))
+        table = {**front, "n": n.astype(int), **envelope(events / n[:, None])}
+        table["predicted"] = np.bincount(bins, trials * data.probability) / n
+        tables.append(pd.DataFrame(table))
         tests.append(discrepancy(events, evidence.scores))
     if len(totals) == 1:
         raise DoesNotApply("The model gives every row the same probability.")
@@ -48,7 +50,7 @@ def _binnings(data: Replicates) -> dict[str, tuple[Ints, Floats, list[str]]]:
     count = int(np.clip(data.sample.trials.sum() // 30, 4, 10))
     found = {OVERALL: _ranges(data.probability.round(12), count)}
     for name, variable in data.fit.structure.schema.variables.items():
-        if not {"fixed", "slope", "offset"} & set(variable.roles):
+        if not ACTIVE_ROLES & set(variable.roles):
             continue
         column = frame[name].iloc[data.source]
         if variable.kind != "factor" and pd.api.types.is_numeric_dtype(column):

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats
+from limen.arrays import Floats, Ints, summing
 from limen.diagnostics.evidence import Evidence
 from limen.diagnostics.finding import DoesNotApply, Finding
-from limen.diagnostics.pairs import Pairs, find_pairs
+from limen.diagnostics.neighbours import Neighbours, find_neighbours
 from limen.diagnostics.ranks import discrepancy, envelope, worst
-from limen.diagnostics.replicates import Replicates, quantile_bins, summing
+from limen.diagnostics.replicates import Replicates, quantile_bins
+from limen.kernels.threads import even_chunks, map_chunks
 from limen.terms import Grouped
 
 _BINS = 8
@@ -19,7 +20,7 @@ def check_correlation(evidence: Evidence) -> Finding:
     fit, tables, tests = evidence.data.fit, [], []
     if not fit.structure.terms:
         raise DoesNotApply("The model has no random terms to say which rows belong together.")
-    for pairs in find_pairs(evidence):
+    for pairs in find_neighbours(evidence):
         distance, n, weight, correlation = _correlogram(evidence.data, pairs)
         if len(distance) < 2:
             continue
@@ -51,24 +52,31 @@ def check_correlation(evidence: Evidence) -> Finding:
     )
 
 
-def _correlogram(data: Replicates, pairs: Pairs) -> tuple[Floats, Floats, Floats, Floats]:
+def _correlogram(data: Replicates, pairs: Neighbours) -> tuple[Floats, Floats, Floats, Floats]:
     """By bin: distance, pairs of outcomes, their weight, and each data set's correlation."""
     p, trials, unit = data.probability, data.sample.trials, pairs.unit
-    a, b, adder = pairs.first, pairs.second, summing(unit)
+    a, b, totals = pairs.first, pairs.second, data.totals(unit)
     n, expected, sd = (np.bincount(unit, trials * x) for x in (1, p, np.sqrt(p * (1 - p))))
     bins = quantile_bins(pairs.distance.astype(np.float32).astype(float), _BINS)
-    binner = summing(bins) if len(bins) else np.empty((0, 0))
+    binner, centre = summing(bins, bins.max(initial=-1) + 1), expected.astype(np.float32)[:, None]
 
-    def products(events: Floats) -> Floats:
-        residual = (adder @ events - expected[:, None]).astype(np.float32)
-        # Within a unit, each outcome's product with itself is taken out.
-        own = (1 - 2 * p) @ events + trials @ p**2
-        within = np.einsum("ud,ud->d", residual, residual, dtype=float) - own
-        return np.vstack([within / 2, binner @ (residual[a] * residual[b])])
+    def products(one: Ints, two: Ints) -> Floats:
+        """Each data set's sum of the products of two units' residuals."""
 
-    count = np.append(n @ (n - 1) / 2, binner @ (n[a] * n[b]))
-    weight = np.append((sd @ sd - trials @ (p * (1 - p))) / 2, binner @ (sd[a] * sd[b]))
+        def some(start: int, stop: int) -> Floats:
+            sides = (totals[at] - centre[at] for at in (one[start:stop], two[start:stop]))
+            return np.einsum("ud,ud->d", *sides)
+
+        return np.sum(map_chunks(some, even_chunks(len(one), 512)), axis=0, dtype=float)
+
+    # Within a unit, each outcome's product with itself is taken out.
+    shared, within = n[unit] > 1, np.flatnonzero(n > 1)
+    own = data.weighted(((1 - 2 * p) * shared)[:, None])[0] + (trials * p**2)[shared].sum()
+    sums = [(products(within, within) - own) / 2]
+    sums += [products(a[bins == k], b[bins == k]) for k in range(binner.shape[0])]
+    count = np.append((n * (n - 1)).sum() / 2, binner @ (n[a] * n[b]))
+    weight = np.append(((sd**2).sum() - (trials * p * (1 - p)).sum()) / 2, binner @ (sd[a] * sd[b]))
     distance = np.append(0.0, binner @ pairs.distance / np.bincount(bins))
     kept = count > 0
-    correlation = data.map(products, len(a))[kept] / weight[kept, None]
+    correlation = np.array(sums)[kept] / weight[kept, None]
     return distance[kept], count[kept].astype(int), weight[kept], correlation

@@ -11,14 +11,18 @@ from functools import cached_property
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import log_ndtr, ndtri
+from scipy import sparse
+from scipy.special import ndtri
 
 from limen.arrays import Floats, Ints, distinct, starts_of, sum_by
-from limen.diagnostics.replicates import Replicates, summing
+from limen.diagnostics.replicates import Replicates
 from limen.formula import Sample
+from limen.kernels.threads import even_chunks, map_chunks
+from limen.links import get_link
 from limen.model.structure import Structure
 
 _NODES, _WEIGHTS = hermegauss(16)
+_PROBIT = get_link("probit")
 
 
 def clusterings(structure: Structure, sample: Sample) -> dict[int, Ints]:
@@ -67,19 +71,24 @@ class Counts:
         liability = (np.bincount(of_row, weight * shared) / trials).clip(0.005, 0.98)
         centre = ndtri(expected / trials) / np.sqrt(1 - liability)
         spread = np.sqrt(liability / (1 - liability))
-        first, adder = starts_of(trials.astype(np.int64) + 1), summing(of_row)
-        keys = data.map(lambda events: (adder @ events).astype(np.int64) + first[:-1, None])
-        example, case = distinct(keys.ravel())
-        cluster = example // keys.shape[1]
-        count = (keys.ravel()[example] - first[cluster]).astype(float)
+        first, totals = starts_of(trials.astype(np.int64) + 1), data.totals(of_row)
+        example, case = distinct((totals.astype(np.int64) + first[:-1, None]).ravel())
+        cluster, count = example // totals.shape[1], totals.ravel()[example].astype(float)
         label = "row" if term is None else structure.terms[term].label
-        case = case.reshape(keys.shape)
+        case = case.reshape(totals.shape)
         return cls(term, label, of_row, trials, expected, centre, spread, case, cluster, count)
 
-    def total(self, values: Floats, weights: Floats | None = None) -> Floats:
+    def total(self, values: Floats) -> Floats:
         """Each data set's sum over clusters of each column of `values`, which are given by case."""
-        weights = np.ones(len(self.case)) if weights is None else weights
-        return np.array([weights @ column[self.case] for column in values.T])
+        return (self._tally @ values).T
+
+    @cached_property
+    def _tally(self) -> sparse.csc_array:
+        """Which data sets have each case. Stored by case, it reads the values once, in order."""
+        clusters, count = self.case.shape
+        data_set = np.tile(np.arange(count, dtype=np.int32), clusters)
+        entries = np.ones(self.case.size), (data_set, self.case.ravel().astype(np.int32))
+        return sparse.csc_array(entries, shape=(count, len(self.count)))
 
     def _threshold(self, rank: Floats) -> tuple[Floats, Floats]:
         """Mean and variance of the normal order statistic that the effect has to pass."""
@@ -104,17 +113,22 @@ class Counts:
     @cached_property
     def hermite(self) -> Floats:
         """By case, the posterior means of the first four Hermite polynomials in `z`."""
-        centre, spread = self.centre[self.cluster], self.spread[self.cluster]
-        events, others = self.count, self.trials[self.cluster] - self.count
+        return np.vstack(map_chunks(self._hermite, even_chunks(len(self.count), 2048)))
+
+    def _hermite(self, start: int, stop: int) -> Floats:
+        cluster, events = self.cluster[start:stop], self.count[start:stop]
+        centre, spread = self.centre[cluster], self.spread[cluster]
+        others = self.trials[cluster] - events
         mode = np.zeros(len(events))
         for _ in range(6):
             eta = (centre + spread * mode).clip(-30, 30)
-            up, down = (np.exp(-(eta**2) / 2 - log_ndtr(s * eta)) / 2.5066283 for s in (1, -1))
+            p, q, density = _PROBIT.average_tails(eta, 0.0, 1)
+            up, down = density / p, density / q
             bend = 1 + spread**2 * (events * up * (up + eta) + others * down * (down - eta))
             mode += (spread * (events * up - others * down) - mode) / bend
         z = mode + _NODES[:, None] / np.sqrt(bend)
-        eta = centre + spread * z
-        log = events * log_ndtr(eta) + others * log_ndtr(-eta) + (_NODES[:, None] ** 2 - z**2) / 2
+        p, q = _PROBIT.average_tails((centre + spread * z).clip(-37, 37), 0.0)
+        log = events * np.log(p) + others * np.log(q) + (_NODES[:, None] ** 2 - z**2) / 2
         weight, square = _WEIGHTS[:, None] * np.exp(log - log.max(axis=0)), z * z
         polynomials = z, square - 1, z * (square - 3), square * (square - 6) + 3
         return (np.array([(weight * h).sum(axis=0) for h in polynomials]) / weight.sum(axis=0)).T

@@ -19,6 +19,7 @@ from limen.diagnostics.link import check_link
 from limen.diagnostics.normality import check_normality
 from limen.diagnostics.replicates import Replicates
 from limen.errors import LimenError
+from limen.inference.resampling import generator
 from limen.model.fit import Fit
 from limen.model.summary import Section, Summary
 
@@ -124,11 +125,8 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
     {'independence': 'No covariate varies both within and between clusters.'}
     """
     require_data(fit, "diagnose")
-    try:
-        # A child stream, lest data that were themselves simulated from this seed reappear.
-        rng = np.random.default_rng(seed).spawn(1)[0]
-    except (TypeError, ValueError):
-        raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.") from None
+    # A child stream, lest data that were themselves simulated from this seed reappear.
+    rng = generator(seed).spawn(1)[0]
     evidence, residuals = None, pd.DataFrame(columns=["row", "predicted", "residual"])
     reasons, findings = {}, {}
     try:
@@ -160,7 +158,8 @@ def require_data(fit: Fit, function: str) -> None:
 
 def _residuals(data: Replicates) -> pd.DataFrame:
     observed = data.events[:, :1]
-    below, ties = (data.events < observed).sum(axis=1), (data.events == observed).sum(axis=1)
+    sides = data.events < observed, data.events == observed
+    below, ties = (side.view(np.uint8).sum(axis=1, dtype=np.uint16) for side in sides)
     quantile = (below + data.rng.random(len(below)) * ties) / data.events.shape[1]
     row = data.fit.require_design().kept[data.source]
     return pd.DataFrame({"row": row, "predicted": data.probability, "residual": quantile})

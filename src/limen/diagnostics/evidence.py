@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from limen.arrays import Floats, sum_by
+from limen.arrays import Floats, product, sum_by
 from limen.diagnostics.counts import Counts, clusterings
 from limen.diagnostics.replicates import Replicates
 from limen.likelihood.whitening import whiten
@@ -36,7 +36,7 @@ def _coefficient_scores(data: Replicates, counts: Counts | None) -> Floats:
     quantile = ndtri(p)
     if fixed.shape[1] > data.events.shape[1] // 8:  # more would use up the replicates
         fixed = np.column_stack([np.ones(len(p)), quantile])
-    fixed = fixed @ whiten(fixed).basis
+    fixed = product(fixed, whiten(fixed).basis)
     density = np.exp(-(quantile**2) / 2) / np.sqrt(2 * np.pi)
     weight, between = density / (p * (1 - p)), np.zeros(1)
     if counts is not None:
@@ -45,6 +45,7 @@ def _coefficient_scores(data: Replicates, counts: Counts | None) -> Floats:
         means /= np.bincount(counts.of_row, information)[:, None]
         fixed = fixed - means[counts.of_row]
         weight = weight * np.sqrt(1 + counts.spread**2)[counts.of_row]
-        between = (means.T / counts.spread) @ counts.hermite[:, 0][counts.case]
-    within = fixed.T * weight
-    return data.map(lambda events: within @ events) + between
+        between = counts.total(
+            (means / counts.spread[:, None])[counts.cluster] * counts.hermite[:, :1]
+        )
+    return data.weighted(fixed * weight[:, None]) + between

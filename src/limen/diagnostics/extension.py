@@ -41,9 +41,11 @@ class Extension:
 
 def new_columns(fixed: Floats, columns: Floats) -> list[int]:
     """Those columns that add something to the design and to the columns before them."""
-    basis = fixed @ whiten(fixed).basis / np.sqrt(len(fixed))
+    # In the coordinates of their own span, the columns are as short as they are few.
+    p, both = fixed.shape[1], whiten(np.hstack([fixed, columns]))
+    basis = np.eye(len(both.inverse))[:, : p - sum(j < p for j in both.aliased)]
     kept = []
-    for j, column in enumerate(columns.T):
+    for j, column in enumerate(both.inverse[:, p:].T):
         rest = column - basis @ (column @ basis)
         if (length := np.linalg.norm(rest)) > 1e-5 * np.linalg.norm(column):
             basis = np.column_stack([basis, rest / length])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
-from limen.arrays import Floats, Ints, distinct, sum_by
+from limen.arrays import Floats, Ints, distinct
 from limen.diagnostics.counts import clusterings
 from limen.diagnostics.extension import extend, new_columns
 from limen.diagnostics.finding import DoesNotApply, Finding
@@ -21,14 +21,16 @@ def check_independence(fit: Fit) -> Finding:
     if not found:
         raise DoesNotApply("The model has no clusters of several outcomes.")
     fixed, p, weight = sample.rows.fixed, structure.n_coefficients, row_weights(sample)
-    centred = fixed - fixed.mean(axis=0)
-    scale = np.sqrt((centred**2).mean(axis=0))
-    labels, added, expected, crowded = [], np.empty((len(fixed), 0)), 0.0, False
+    centred = (fixed - fixed.mean(axis=0)).T
+    least = 1e-12 * np.einsum("pn,pn->p", centred, centred)  # of a sum of squares that counts
+    labels, added, expected, crowded = [], np.empty((len(fixed), 0), order="F"), 0.0, False
     for t, cluster in found.items():
-        means = sum_by(cluster, centred * weight[:, None], cluster.max() + 1)
-        means = (means / np.bincount(cluster, weight)[:, None])[cluster]
-        varies = np.flatnonzero((centred - means).std(axis=0) > 1e-6 * scale)
-        varies = varies[means[:, varies].std(axis=0) > 1e-6 * scale[varies]]
+        totals, rows = np.bincount(cluster, weight), np.empty_like(centred)
+        for column, out in zip(centred, rows, strict=True):
+            (np.bincount(cluster, column * weight) / totals).take(cluster, out=out)
+        spreads = np.array([[np.var(x - m), np.var(m)] for x, m in zip(centred, rows, strict=True)])
+        means = rows.T
+        varies = np.flatnonzero(len(fixed) * spreads.reshape(-1, 2).min(axis=1) > least)
         kept = varies[new_columns(np.hstack([fixed, added]), means[:, varies])]
         size = cluster_count(sample, cluster)
         spare = size - between_rank(fixed, cluster) - len(kept)
@@ -78,4 +80,5 @@ def cluster_count(sample: Sample, cluster: Ints) -> float:
 
 def between_rank(fixed: Floats, cluster: Ints) -> int:
     """How many columns are constant within every cluster."""
-    return int((fixed == fixed[distinct(cluster)[0]][cluster]).all(axis=0).sum())
+    example = distinct(cluster)[0][cluster]
+    return sum(bool((column == column[example]).all()) for column in fixed.T)

@@ -36,7 +36,11 @@ def check_link(fit: Fit) -> Finding:
     if shrink <= 0:
         raise DoesNotApply("There are too few clusters for the number of covariates.")
     larger = extend(fit, powers)
-    bent = Rows(rows.fixed, rows.offset + powers @ larger.parameters[p : p + k], rows.terms)
+    bent = Rows(
+        rows.fixed,
+        rows.offset + np.einsum("nk,k->n", powers, larger.parameters[p : p + k]),
+        rows.terms,
+    )
     others, mixture = (
         np.delete(larger.parameters, np.s_[p : p + k]),
         fit.random_part(rows, "population"),

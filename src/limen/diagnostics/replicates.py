@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from limen import memory
-from limen.arrays import Floats, Ints, distinct, starts_of, sum_by
+from limen.arrays import Floats, Ints, distinct, inner, starts_of, sum_by, summing
 from limen.diagnostics.finding import DoesNotApply, require_whole_weights
 from limen.formula import Sample, TermRows
+from limen.likelihood.clusters import subset, write_out
 from limen.model import prediction
 from limen.model.fit import Fit
 
 _CELLS = 4_000_000  # rows times data sets that are held as floats at once
 _MOST_COPIES = 1_000_000
+_REMEDY = "Use fewer rows."
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Replicates:
         n = len(sample)
         count = 1000 if n <= 500 else 400 if n <= 20_000 else 200 if n <= 300_000 else 100
         kind = np.min_scalar_type(int(sample.trials.max()))
-        memory.require((kind.itemsize + 4) * n * count, f"Checking {n:,} rows", "Use fewer rows.")
+        memory.require((kind.itemsize + 4) * n * count, f"Checking {n:,} rows", _REMEDY)
         events, step = np.empty((n, count), kind), max(_CELLS // n, 1)
         events[:, 0] = sample.successes
         for first in range(1, count, step):
@@ -59,66 +59,57 @@ class Replicates:
         chance = prediction.probability(fit.structure, fit.parameters, rows, mixture)
         return chance.clip(1e-12, 1 - 1e-12)
 
-    def map(self, statistics: Callable[[Floats], Floats], width: int = 0) -> Floats:
-        """Apply a function to the events of a few data sets at a time."""
-        n, count = self.events.shape
-        step = max(_CELLS // max(n, width), 1)
-        parts = (self.events[:, j : j + step].astype(float) for j in range(0, count, step))
-        return np.hstack([statistics(part) for part in parts])
+    def weighted(self, weights: Floats) -> Floats:
+        """Each data set's sum of the events times each column of `weights`."""
+        return inner(weights, self.events)
 
-    def totals(self, *groups: Ints) -> Floats:
+    def totals(self, *groups: Ints) -> NDArray[np.unsignedinteger]:
         """The events in each group of each grouping, one grouping after another."""
-        adder = summing(*groups)
-        return self.map(lambda events: adder @ events)
-
-
-def summing(*groups: Ints, weights: Floats | None = None) -> Any:
-    """The sparse matrix that sums rows within each group of each grouping."""
-    from scipy.sparse import csc_array
-
-    first = starts_of(np.array([group.max() + 1 for group in groups]))
-    index = np.column_stack(groups) + first[:-1]
-    n, k = index.shape
-    values = np.ones(n * k) if weights is None else np.repeat(weights, k)
-    return csc_array((values, index.ravel(), np.arange(n + 1) * k), shape=(first[-1], n))
+        sizes = [np.bincount(group, self.sample.trials) for group in groups]
+        # The narrowest type that holds the sums adds the most of them in one instruction.
+        kind = np.min_scalar_type(int(max(size.max() for size in sizes)))
+        first = starts_of(list(map(len, sizes)))
+        index = np.array([group + start for group, start in zip(groups, first, strict=False)]).T
+        return summing(index, first[-1], np.ones(len(index), kind)) @ self.events
 
 
 def quantile_bins(values: Floats, count: int) -> Ints:
     """Up to `count` bins of about equal size, in order. Equal values share a bin."""
-    first, code = distinct(values)
-    if len(first) <= count:
-        return code
-    sizes = np.bincount(code)
-    middle = (np.cumsum(sizes) - sizes / 2) / len(values)
-    return distinct((middle * count).astype(np.int64))[1][code]
+    lowest, sizes = np.unique(values, return_counts=True)
+    if len(lowest) > count:
+        middle = (np.cumsum(sizes) - sizes / 2) / len(values)
+        lowest = lowest[np.diff((middle * count).astype(np.int64), prepend=-1) > 0]
+    bins = np.zeros(len(values), dtype=np.uint8)
+    for edge in lowest[1:]:
+        bins += values >= edge
+    return bins.astype(np.int64)
 
 
 def unweighted(sample: Sample) -> tuple[Sample, Ints]:
     """The same data as binomial rows without weights, and the row that each came from."""
-    source, rows = np.arange(len(sample)), sample.rows
-    events, trials, copies = sample.successes, sample.trials, sample.cluster_weights
     require_whole_weights(sample)
-    weights = sample.weights
-    if copies is not None and not rows.terms:
-        weights, copies = copies * (1 if weights is None else weights), None
-    if weights is not None:
+    source, copies = np.arange(len(sample)), sample.cluster_weights
+    if not sample.rows.terms:
+        sample, copies = write_out(sample, _REMEDY)[0], None
+    if (weights := sample.weights) is not None:
         # Events and non-events of one setting are listed apart, but are one binomial draw.
+        rows = sample.rows
         columns = [column for term in rows.terms for column in (term.codes, *term.values.T)]
         source, setting = distinct(*columns, *rows.fixed.T, rows.offset)
         events, trials = (
-            sum_by(setting, count * weights, len(source)) for count in (events, trials)
+            sum_by(setting, n * weights, len(source)) for n in (sample.successes, sample.trials)
         )
-        rows = rows[source]
-    if copies is not None:
-        if copies[source].sum() > max(_MOST_COPIES, len(sample)):
-            raise DoesNotApply(
-                f"The cluster weights stand for more than {_MOST_COPIES:,} rows, too many to "
-                "simulate."
-            )
-        times = copies[source].astype(np.int64)
-        index = np.repeat(np.arange(len(source)), times)
-        copy = np.arange(len(index)) - starts_of(times)[index]
-        source, rows, events, trials = source[index], rows[index], events[index], trials[index]
-        terms = (TermRows(distinct(term.codes, copy)[1], term.values) for term in rows.terms)
-        rows = replace(rows, terms=tuple(terms))
-    return Sample(rows, events, trials), source
+        sample = replace(subset(sample, source), successes=events, trials=trials, weights=None)
+    if copies is None:
+        return sample, source
+    if copies[source].sum() > max(_MOST_COPIES, len(copies)):
+        raise DoesNotApply(
+            f"The cluster weights stand for more than {_MOST_COPIES:,} rows, too many to simulate."
+        )
+    written, index = write_out(sample, _REMEDY)
+    # Keep the copies of a row together, and those of a group, as the tables list them.
+    order = np.argsort(index, kind="stable")
+    written, index = subset(written, order), index[order]
+    pairs = zip(sample.rows.terms, written.rows.terms, strict=True)
+    terms = tuple(TermRows(distinct(a.codes[index], b.codes)[1], b.values) for a, b in pairs)
+    return replace(written, rows=replace(written.rows, terms=terms)), source[index]

@@ -13,7 +13,7 @@ from limen import progress as status
 from limen.arrays import Floats
 from limen.errors import LimenError, require_choice, warn
 from limen.inference.refitting import Refit, run
-from limen.inference.resampling import NewClusters, NewResponses
+from limen.inference.resampling import NewClusters, NewResponses, generator
 from limen.likelihood.estimate import Estimate
 from limen.likelihood.mixing.problem import MixedProblem
 from limen.model.fit import Fit, require_fit
@@ -118,10 +118,7 @@ def _is_whole(value: object) -> bool:
 
 
 def _plan(fit: Fit, kind: str, seed: Any) -> Refit:
-    try:
-        entropy = int(np.random.default_rng(seed).integers(2**63))
-    except (TypeError, ValueError):
-        raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.") from None
+    entropy = int(generator(seed).integers(2**63))
     found = fit.require_estimate()
     problem, options = found.integrator.problem, fit.info.options
     if list(problem.fixed.aliased) != fit.structure.aliased:

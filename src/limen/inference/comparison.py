@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from limen.errors import LimenError, warn
-from limen.inference.nested import Extension, extension
+from limen.inference.nested import Nesting, nesting
 from limen.model.fit import Fit, require_fit
 
 _SLACK = 0.1  # of log-likelihood, by which integration error may put a larger model behind
@@ -79,7 +79,7 @@ def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
 
 def _test(large: Fit, fits: tuple[Fit, ...]) -> dict[str, Any]:
     for i, small in sorted(enumerate(fits), key=lambda item: (-item[1].n_parameters, -item[0])):
-        if (added := extension(small, large)) is None:
+        if (added := nesting(small, large)) is None:
             continue
         if obstacle := _obstacle(small) or _obstacle(large):
             return {"against": i + 1, "test": f"none: {obstacle}"}
@@ -95,7 +95,7 @@ def _test(large: Fit, fits: tuple[Fit, ...]) -> dict[str, Any]:
             "df": added.free + added.bounded,
             **_reference(statistic, added),
         }
-    contained = any(extension(large, other) for other in fits)
+    contained = any(nesting(large, other) for other in fits)
     return {"test": "" if contained else "none: not nested, so use aic or bic"}
 
 
@@ -107,7 +107,7 @@ def _obstacle(fit: Fit) -> str | None:
     return None
 
 
-def _reference(statistic: float, added: Extension) -> dict[str, Any]:
+def _reference(statistic: float, added: Nesting) -> dict[str, Any]:
     """Each bounded parameter stays on its boundary half of the time under the null."""
     m, free = added.bounded, added.free
     shares = {free + k: math.comb(m, k) / 2**m for k in range(m + 1)}

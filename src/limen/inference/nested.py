@@ -16,7 +16,7 @@ Atom = tuple[object, ...]  # one variance parameter: its kind, its grouping, and
 
 
 @dataclass(frozen=True)
-class Extension:
+class Nesting:
     """What the larger model adds."""
 
     free: int  # parameters whose null value is inside their range
@@ -24,7 +24,7 @@ class Extension:
     vanishing: bool  # whether a rho or range has no meaning under the null
 
 
-def extension(small: Fit, large: Fit) -> Extension | None:
+def nesting(small: Fit, large: Fit) -> Nesting | None:
     """How `large` extends `small`, or None if it does not."""
     added = large.n_parameters - small.n_parameters
     if small.structure.distribution != large.structure.distribution:
@@ -43,7 +43,7 @@ def extension(small: Fit, large: Fit) -> Extension | None:
         if (atom[0], atom[2]) != ("sd", "Intercept") or series is None:
             return None
         shapes -= 1
-    return Extension(added - bounded, bounded, shapes > 0)
+    return Nesting(added - bounded, bounded, shapes > 0)
 
 
 def _spans(small: Fit, large: Fit) -> bool:

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from limen.arrays import Floats
 from limen.errors import LimenError
-from limen.likelihood.clusters import Clusters, relabel
+from limen.likelihood.clusters import Clusters, relabel, write_out
 from limen.likelihood.problem import Problem
 from limen.model.prediction import simulate
 from limen.model.structure import Structure
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """The random numbers for a user's seed."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.") from None
 
 
 @dataclass(frozen=True)
@@ -25,14 +34,7 @@ class NewResponses:
     @classmethod
     def of(cls, problem: Problem, structure: Structure, parameters: Floats) -> NewResponses:
         # Copies of a cluster or a row have outcomes of their own.
-        weighted = problem.sample.cluster_weights is not None
-        if weighted and (clusters := Clusters.of(problem.sample)) and clusters.whole:
-            if problem.charts:
-                problem = clusters.repeat(problem, clusters.weight.astype(np.int64))
-            else:
-                merged = replace(problem.sample, weights=clusters.weight, cluster_weights=None)
-                problem = problem.with_sample(merged)
-        sample = problem.sample
+        sample = write_out(problem.sample, 'Use kind="cluster".')[0]
         if sample.weights is not None and not (sample.weights % 1).any():
             sample = replace(sample, trials=sample.trials * sample.weights, weights=None)
         return cls(problem.with_sample(sample), structure, parameters)

@@ -44,15 +44,19 @@ class Clusters:
         self, problem: Problem, counts: Ints, remedy: str = 'Use kind="cluster".'
     ) -> Problem:
         """Each cluster so many times, every copy under labels of its own."""
+        return problem.with_sample(self.copies(problem.sample, counts, remedy)[0])
+
+    def copies(self, sample: Sample, counts: Ints, remedy: str) -> tuple[Sample, Ints]:
+        """The same for a sample, with the row that each new one repeats."""
         sizes = np.bincount(self.of_row)
         memory.require(
-            8 * float(counts @ sizes) * (3 * problem.size + 20),
+            8 * float(counts @ sizes) * (3 * sample.rows.fixed.shape[1] + 24),
             "Writing out every copy of the weighted clusters",
             remedy,
         )
         item, copy = members(starts_of(sizes), np.repeat(np.arange(len(counts)), counts))
-        sample = problem.subset(np.argsort(self.of_row, kind="stable")[item]).sample
-        return problem.with_sample(replace(relabel(sample, copy), cluster_weights=None))
+        source = np.argsort(self.of_row, kind="stable")[item]
+        return replace(relabel(subset(sample, source), copy), cluster_weights=None), source
 
     def each(self, problem: Problem) -> Iterator[Problem]:
         """One unweighted copy of each cluster, as a problem of its own."""
@@ -60,6 +64,20 @@ class Clusters:
         for index in np.split(order, starts_of(np.bincount(self.of_row))[1:-1]):
             sample = relabel(problem.subset(index).sample)
             yield problem.with_sample(replace(sample, cluster_weights=None))
+
+
+def write_out(sample: Sample, remedy: str) -> tuple[Sample, Ints]:
+    """The same data without whole cluster weights, and the row that each new one repeats."""
+    copies = sample.cluster_weights
+    if copies is None or has_sampling_weights(sample):
+        return sample, np.arange(len(sample))
+    if not sample.rows.terms:
+        weights = copies if sample.weights is None else copies * sample.weights
+        return replace(sample, weights=weights, cluster_weights=None), np.arange(len(sample))
+    # Crossed terms have no outermost clusters, but rows of different weights share no group.
+    first, alike = distinct(copies)
+    clusters = Clusters.of(sample) or Clusters(alike, copies[first])
+    return clusters.copies(sample, clusters.weight.astype(np.int64), remedy)
 
 
 def has_sampling_weights(sample: Sample) -> bool:
@@ -73,6 +91,12 @@ def rescaled(sample: Sample) -> Sample:
     if weights is None or not has_sampling_weights(sample):
         return sample
     return replace(sample, cluster_weights=weights / weights.mean())
+
+
+def subset(sample: Sample, index: Ints) -> Sample:
+    """Some of the rows."""
+    weights = (w if w is None else w[index] for w in (sample.weights, sample.cluster_weights))
+    return Sample(sample.rows[index], sample.successes[index], sample.trials[index], *weights)
 
 
 def relabel(sample: Sample, *keys: Ints) -> Sample:

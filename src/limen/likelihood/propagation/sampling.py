@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from limen import progress
-from limen.arrays import Floats, Ints
+from limen.arrays import Floats, summing
 from limen.kernels.response import log_probabilities
 from limen.kernels.threads import map_chunks
 from limen.likelihood.integrator import Evaluation
@@ -47,8 +47,8 @@ class Sampler:
         self.of_site = self.of_latent[index[:, 0]]
         self.outcomes = Outcomes.of(self.problem, np.arange(len(self.problem.sample)))
         self.site = self.sites.of_row[self.outcomes.source]
-        self.by_site = _summing(self.site, len(self.sites))
-        self.by_part = _summing(self.of_site, self.count)
+        self.by_site = summing(self.site, len(self.sites))
+        self.by_part = summing(self.of_site, self.count)
         self.level = np.zeros((self.count, 1))
         self.level = self._draw(np.random.default_rng(_GROUPS))[2].max(axis=1, keepdims=True)
 
@@ -117,9 +117,3 @@ class Sampler:
         gradient = np.concatenate([gradient - state.tilt.total.gradient, terms])
         value = np.log(weight).sum() + self.level.sum() + state.conditional.value - state.value
         return Evaluation(float(value), gradient, np.zeros((len(gradient),) * 2))
-
-
-def _summing(group: Ints, size: int) -> sparse.csr_array:
-    return sparse.csr_array(
-        (np.ones(len(group)), (group, np.arange(len(group)))), (size, len(group))
-    )

@@ -1,4 +1,4 @@
-"""Choose the lag or distance along which to look at correlation, and pairs that span it."""
+"""Choose the lag or distance along which to look at correlation, and neighbours on it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _TIME = re.compile(r"(\b|_)(t|age|(time|visit|wave|period|year|month|week|day|da
 
 
 @dataclass(frozen=True)
-class Pairs:
+class Neighbours:
     """Rows at one time or place form a unit; `first` and `second` are units `distance` apart."""
 
     term: int
@@ -30,8 +30,8 @@ class Pairs:
     distance: Floats
 
 
-def find_pairs(evidence: Evidence) -> list[Pairs]:
-    """Pairs for each series and field; failing those, along time within the finest clusters."""
+def find_neighbours(evidence: Evidence) -> list[Neighbours]:
+    """Those for each series and field; failing those, along time within the finest clusters."""
     data, found = evidence.data, []
     for t, term in enumerate(data.fit.structure.terms):
         rows = data.sample.rows.terms[t]
@@ -44,7 +44,7 @@ def find_pairs(evidence: Evidence) -> list[Pairs]:
             first, slot = np.nonzero(near != np.arange(len(near))[:, None])
             second = near[first, slot]
             distance = term.distance(nodes.rows[first], nodes.rows[second])
-            found.append(Pairs(t, "distance", nodes.of_row, first, second, distance))
+            found.append(Neighbours(t, "distance", nodes.of_row, first, second, distance))
     for counts in [] if found else sorted(evidence.counts, key=lambda each: -len(each.trials)):
         assert counts.term is not None
         pairs = _along(counts.term, *_time(data, counts.of_row))
@@ -53,7 +53,7 @@ def find_pairs(evidence: Evidence) -> list[Pairs]:
     return found
 
 
-def _along(term: int, axis: str, group: Ints, time: Floats) -> Pairs:
+def _along(term: int, axis: str, group: Ints, time: Floats) -> Neighbours:
     example, unit = distinct(group, time)
     group, time = group[example], time[example]
     starts = [np.flatnonzero(group[step:] == group[:-step]) for step in _STEPS]
@@ -62,7 +62,7 @@ def _along(term: int, axis: str, group: Ints, time: Floats) -> Pairs:
     if len(first) > _MOST_PAIRS:
         kept = np.linspace(0, len(first) - 1, _MOST_PAIRS).astype(np.int64)
         first, second = first[kept], second[kept]
-    return Pairs(term, axis, unit, first, second, time[second] - time[first])
+    return Neighbours(term, axis, unit, first, second, time[second] - time[first])
 
 
 def _time(data: Replicates, group: Ints) -> tuple[str, Ints, Floats]:
@@ -80,12 +80,12 @@ def _time(data: Replicates, group: Ints) -> tuple[str, Ints, Floats]:
             values = column.to_numpy(float)[data.source]
         except (TypeError, ValueError):
             continue
-        if len(distinct(group, values)[0]) - len(sizes) < 0.9 * same.sum():
-            continue  # it repeats within groups
         named = variable.kind == "date" or bool(_TIME.search(name.lower()))
         rising = (np.diff(values[order])[same] > 0).mean() > 0.95
         scheduled = len(np.unique(values)) <= min(2 * sizes.max(), len(values) / 5)
-        if (merit := 2 * named + rising + scheduled) > best[0]:
+        merit = 2 * named + rising + scheduled
+        # A time seldom repeats within a group.
+        if merit > best[0] and len(distinct(group, values)[0]) - len(sizes) >= 0.9 * same.sum():
             best, time = (merit, f"lag in {name}"), values
     steps = np.diff((data.sample.successes / data.sample.trials)[order])[same]
     by_outcome = np.count_nonzero(steps) > 10 and steps.min() * steps.max() >= 0
