@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from limen.effects.comparisons import comparisons as comparisons
     from limen.effects.comparisons import slopes as slopes
     from limen.effects.correlations import correlations as correlations
-    from limen.effects.correlations import icc as icc
     from limen.effects.correlogram import correlogram as correlogram
     from limen.effects.grid import datagrid as datagrid
+    from limen.effects.icc import icc as icc
     from limen.effects.predictions import avg_predictions as avg_predictions
     from limen.effects.predictions import predictions as predictions
     from limen.inference.bootstrap import bootstrap as bootstrap
@@ -51,9 +51,10 @@ if TYPE_CHECKING:
 _HOMES: dict[str, list[str]] = {
     "limen.effects.coefficients": ["marginal_coefficients"],
     "limen.effects.comparisons": ["avg_comparisons", "avg_slopes", "comparisons", "slopes"],
-    "limen.effects.correlations": ["correlations", "icc"],
+    "limen.effects.correlations": ["correlations"],
     "limen.effects.correlogram": ["correlogram"],
     "limen.effects.grid": ["datagrid"],
+    "limen.effects.icc": ["icc"],
     "limen.effects.predictions": ["avg_predictions", "predictions"],
     "limen.diagnostics.diagnose": ["Diagnosis", "diagnose"],
     "limen.diagnostics.sensitivity": ["sensitivity"],

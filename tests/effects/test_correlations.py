@@ -87,3 +87,31 @@ def test_pairs_are_all_listed_or_sampled():
     some = listed(data[["east", "north"]].to_numpy(), 500)
     assert 400 < len(set(some)) == len(some) <= 500
     assert set(some) <= right
+
+
+def test_correlogram_by_group_and_on_new_rows(ohio):
+    fit = limen.fit("resp ~ age + smoke + ar1(age | id)", ohio)
+    table, p = limen.correlogram(fit, by="smoke"), fit.predict()
+    residual = (ohio.resp - p) / np.sqrt(p * (1 - p))
+    for smoke, part in ohio.groupby("smoke"):
+        own, new = table[table.smoke == smoke], limen.correlogram(fit, newdata=part)
+        each = residual[part.index].to_numpy().reshape(-1, 4)
+        assert own.observed.iloc[2] == pytest.approx((each[:, 1:] * each[:, :-1]).mean())
+        columns = ["distance", "estimate", "std_error", "n_pairs"]
+        np.testing.assert_allclose(own[columns], new[columns], rtol=1e-9)
+        assert new.observed.isna().all()
+    two = pd.DataFrame({"age": [0, 7], "smoke": 1, "id": 9001})
+    numbers = ["estimate", "conf_low"]
+    right = limen.correlations(fit, two[:1], two[1:])[numbers]
+    np.testing.assert_allclose(limen.correlogram(fit, newdata=two)[numbers], right)
+    with pytest.raises(limen.LimenError, match="Row 1 of newdata has no group"):
+        limen.correlogram(fit, newdata=two.drop(columns="id"))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_gives_a_perfect_correlation_no_interval(seed):
+    data, formula = study("nested", seed=seed)
+    fit = limen.fit(formula, data)
+    for table in (limen.correlogram(fit), limen.correlations(fit, [0], [1])):
+        perfect = table[table.estimate > 1 - 1e-9]
+        assert perfect.conf_low.tolist() == pytest.approx([1])

@@ -282,3 +282,67 @@ def test_without_covariance_or_data(tmp_path):
 def test_bad_arguments(analysis, options, message):
     with pytest.raises(limen.LimenError, match=message):
         getattr(limen, analysis)(fitted()[1], **options)
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        "x * arm + t + treated",
+        "0 + arm + C(treated) + x + t",
+        "arm:C(treated) + I(x * t) + sin(np.pi * x / 7)",
+        "C(arm, Sum) / x + bs(t, df=3):treated",
+        "arm + treated + x + offset(0.1 * x * t) + t",
+    ],
+)
+def test_contrasts_in_one_pass_match_whole_new_designs(fixed):
+    data, _ = study(groups=3000)  # more rows than one run takes
+    data = data.assign(arm=np.array(list("abc"))[data.item % 3], site=data.g % 3)
+    fit = limen.fit(f"y ~ {fixed} + (1 | g)", data)
+
+    def mean(model, **changes):
+        return np.bincount(data.site, model.predict(data.assign(**changes))) / 6000
+
+    def contrasts(m):
+        arms = [mean(m, arm=arm) for arm in "abc"]
+        steps = [mean(m, x=data.x + 1) - mean(m), mean(m, treated=1) - mean(m, treated=0)]
+        return np.concatenate([steps[0], arms[1] - arms[0], arms[2] - arms[0], steps[1]])
+
+    def slope(m):
+        return (mean(m, x=data.x + 1e-4) - mean(m, x=data.x - 1e-4)) / 2e-4
+
+    table = limen.avg_comparisons(fit, ["x", "arm", "treated"], by="site")
+    assert_matches(table, delta(fit, contrasts))
+    assert table.site.tolist() == [0, 1, 2] * 4
+    assert_matches(limen.avg_slopes(fit, ["x", "arm"], by="site")[:3], delta(fit, slope))
+
+
+@pytest.mark.parametrize("kind", ["slope", "ar1", "field"])
+def test_errors_of_correlations_and_projections_match_finite_differences(kind):
+    data, formula = study(kind, "logit", groups=80, seed=3, trials=4)
+    fit = limen.fit(formula + " + offset(0.1 * t)", data, "logit")
+
+    def pairs(model):
+        return limen.correlations(model, [0, 0, 3], [1, 4, 200])
+
+    def check(analysis):
+        expected = delta(fit, lambda model: analysis(model).estimate.to_numpy())
+        np.testing.assert_allclose(analysis(fit).std_error, expected[1], rtol=1e-4, atol=1e-9)
+
+    check(pairs)
+    check(limen.marginal_coefficients)
+
+
+def test_marginal_coefficients_by_group():
+    data, fit = fitted("intercept", "logit")
+    table = limen.marginal_coefficients(fit, by="treated").set_index(["treated", "term"])
+    for arm, part in data.groupby("treated"):
+        p = fit.predict(part)
+        assert table.estimate[arm, "x"] == pytest.approx(
+            np.polyfit(part.x, np.log(p / (1 - p)), 1)[0]
+        )
+        # Among the treated, the intercept cannot be told from the treatment.
+        assert table.estimate[arm].isna().tolist() == [arm == 1, False, True]
+    with pytest.raises(limen.LimenError, match="do not determine"):
+        limen.marginal_coefficients(fit, data[data.treated == 0])
+    exact = limen.marginal_coefficients(fitted()[1], by="treated").estimate
+    assert exact.tolist() == limen.marginal_coefficients(fitted()[1]).estimate.tolist() * 2

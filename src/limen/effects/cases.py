@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from limen.errors import DataError, LimenError, suggestion, warn
 from limen.formula import Rows
 from limen.formula.columns import Column
 from limen.formula.sample import read_weights
-from limen.formula.schema import find_columns
+from limen.formula.schema import find_columns, read_as
 from limen.io import read_table
 from limen.model.fit import Fit
 from limen.model.overview import row_weights
@@ -34,6 +34,17 @@ class Grouping:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def members(self) -> list[Ints]:
+        """For each group, its rows that have any weight."""
+        used = np.flatnonzero(self.shares)
+        codes = self.codes[used]
+        return np.split(used[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
+
+    def stack(self, tables: list[pd.DataFrame], position: int) -> pd.DataFrame:
+        """A table for each group, one under another, with the keys as columns at a position."""
+        keys = self.keys.iloc[np.repeat(np.arange(len(self)), list(map(len, tables)))]
+        return beside(pd.concat(tables, ignore_index=True), keys.reset_index(drop=True), position)
+
 
 @dataclass(frozen=True, eq=False)
 class Cases:
@@ -43,6 +54,7 @@ class Cases:
     frame: pd.DataFrame
     rows: Rows
     fitted: bool
+    _read: dict[str, Column] = field(default_factory=dict)
 
     @classmethod
     def of(cls, fit: Fit, newdata: Any, given: Iterable[int] = ()) -> Cases:
@@ -55,12 +67,15 @@ class Cases:
         return cls(fit, frame, fit.structure.schema.encode(frame), False)
 
     @cached_property
-    def columns(self) -> dict[str, Column]:
-        """The variables as the formula reads them, without the labels that only name groups."""
-        schema = self.fit.structure.schema
-        needed = [name for name, v in schema.variables.items() if ACTIVE_ROLES & set(v.roles)]
-        found = find_columns(self.frame, needed)
-        return schema.read(self.frame[[column.name for column in found.values()]])
+    def _found(self) -> dict[str, pd.Series]:
+        return find_columns(self.frame, list(self.fit.structure.schema.variables))
+
+    def variable(self, name: str) -> Column:
+        """A variable as the formula reads it; all missing if the rows lack it."""
+        if name not in self._read:
+            storage = self.fit.structure.schema.variables[name].storage
+            self._read[name] = read_as(name, self._found.get(name), storage, len(self.rows))
+        return self._read[name]
 
     @cached_property
     def complete(self) -> Bools:
@@ -145,6 +160,12 @@ class Cases:
         labels = {name: value for name, value in results.items() if isinstance(value, str)}
         table = table.set_axis(design.kept).reindex(range(design.n_input))
         return table.assign(rowid=table.index, **labels)
+
+
+def predictors(fit: Fit) -> list[str]:
+    """The variables that have a coefficient or a random slope."""
+    variables = fit.structure.schema.variables
+    return [name for name, v in variables.items() if {"fixed", "slope"} & set(v.roles)]
 
 
 def read_frame(fit: Fit, newdata: Any) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ import pandas as pd
 from limen.arrays import Floats
 from limen.effects.cases import Cases
 from limen.effects.evaluation import require_population
-from limen.effects.intervals import Method, infer, numerical
+from limen.effects.gradients import numerical
+from limen.effects.intervals import Estimand, Method, infer
+from limen.effects.projection import Projection
 from limen.effects.scales import PLAIN
 from limen.errors import LimenError
-from limen.model import prediction
 from limen.model.fit import Fit, require_fit
 
 
@@ -22,6 +22,7 @@ def marginal_coefficients(
     fit: Fit,
     newdata: Any = None,
     *,
+    by: Any = None,
     weights: Any = None,
     target: str = "population",
     conf_level: float = 0.95,
@@ -41,6 +42,9 @@ def marginal_coefficients(
     fit : Fit
     newdata, weights
         The rows to project on, and their weights.
+    by : str or list of str, optional
+        Project within each group of these columns. A coefficient that a group's rows do not
+        determine is NaN there.
     target : {"population"}
     conf_level, interval, n_boot, seed
         As in `predictions`.
@@ -66,36 +70,28 @@ def marginal_coefficients(
     def attenuated(parameters: Floats) -> Floats:
         return parameters[:p] / np.sqrt(1 + sum(parameters[s][0] ** 2 for s in structure.spans))
 
-    function, error = (attenuated, 0.0) if exact else _projection(Cases.of(fit, newdata), weights)
-    method = Method.of(fit, conf_level, interval, n_boot, seed)
-    found = {**infer(fit, numerical(function), PLAIN, method), "conditional": fit.parameters[:p]}
-    table = pd.DataFrame({"term": list(structure.schema.coefficient_names), **found})
-    table.iloc[structure.aliased, 1:] = np.nan
-    return table.assign(exact=exact, approximation_error=error, target="population")
+    def table(estimand: Estimand, error: float, undetermined: list[int]) -> pd.DataFrame:
+        found = {**infer(fit, estimand, PLAIN, method), "conditional": fit.parameters[:p]}
+        result = pd.DataFrame({"term": list(structure.schema.coefficient_names), **found})
+        result.iloc[undetermined, 1:-1] = np.nan
+        result.iloc[structure.aliased, 1:] = np.nan
+        return result.assign(exact=exact, approximation_error=error, target="population")
 
-
-def _projection(cases: Cases, weights: Any) -> tuple[Callable[[Floats], Floats], float]:
-    """The projection as a function of the parameters, and its error at the estimates."""
-    structure, weights = cases.fit.structure, cases.weights(weights)
-    rows, weights, link = cases.rows[weights > 0], weights[weights > 0], structure.link
-    mixture = prediction.random_part(structure, rows, "population", [], None)
-    free = np.delete(np.arange(structure.n_coefficients), structure.aliased)
-    design = rows.fixed[:, free] * np.sqrt(weights)[:, None]
-    basis, triangle = np.linalg.qr(design)
-    pivots = np.abs(np.diagonal(triangle))
-    if len(rows) < len(free) or (pivots <= 1e-13 * np.linalg.norm(design, axis=0)).any():
-        raise LimenError("These rows do not determine every coefficient. Give more varied newdata.")
-
-    def project(parameters: Floats) -> tuple[Floats, Floats, Floats]:
-        found = prediction.averages(structure, parameters, rows, mixture, bool(rows.offset.any()))
-        p, q = np.maximum(found.p, 1e-300), np.maximum(found.q, 1e-300)
-        marginal, offset = link.quantile_of_tails(p, q), rows.offset
-        if offset.any():  # an offset is attenuated like the rest of the predictor
-            offset = offset * np.average(found.first / link.pdf(marginal), weights=weights)
-        beta = np.zeros(structure.n_coefficients)
-        beta[free] = np.linalg.solve(triangle, (np.sqrt(weights) * (marginal - offset)) @ basis)
-        return beta, offset, found.p
-
-    beta, offset, p = project(cases.fit.parameters)
-    error = float(np.abs(link.cdf(rows.fixed @ beta + offset) - p).max())
-    return lambda parameters: project(parameters)[0], error
+    whole = by is None or isinstance(by, bool)
+    if exact and whole:
+        method = Method.of(fit, conf_level, interval, n_boot, seed)
+        return table(numerical(attenuated), 0.0, [])
+    cases = Cases.of(fit, newdata)
+    grouping = cases.grouping(by, weights)
+    method, tables = Method.of(fit, conf_level, interval, n_boot, seed), []
+    if exact:
+        return grouping.stack([table(numerical(attenuated), 0.0, [])] * len(grouping), 1)
+    for index in grouping.members():
+        rows = cases.rows if len(index) == len(cases.rows) else cases.rows[index]
+        projection = Projection(structure, rows, grouping.shares[index])
+        if whole and projection.undetermined:
+            raise LimenError(
+                "These rows do not determine every coefficient. Give more varied newdata."
+            )
+        tables.append(table(projection, projection.error(fit.parameters), projection.undetermined))
+    return grouping.stack(tables, 1)

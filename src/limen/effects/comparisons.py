@@ -5,32 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from limen.effects import estimands, scales
-from limen.effects.cases import Cases, Grouping, beside
+from limen.effects.cases import Cases
+from limen.effects.contrasts import choose_variables, contrasts, derivative
 from limen.effects.evaluation import Target
-from limen.effects.intervals import Method, infer
-from limen.effects.scenarios import Contrast, choose_variables, contrasts, derivative
-from limen.errors import LimenError, require_choice, warn
+from limen.effects.intervals import Method
+from limen.effects.tabulation import COMPARISONS, tabulate
+from limen.errors import LimenError, require_choice
 from limen.model.fit import Fit, require_fit
-
-_COMPARISONS = {
-    "difference": (estimands.difference, scales.DIFFERENCE),
-    "ratio": (estimands.ratio, scales.RATIO),
-    "odds_ratio": (estimands.odds_ratio, scales.RATIO),
-}
-_COLUMNS = [
-    "term",
-    "contrast",
-    "estimate",
-    "std_error",
-    "conf_low",
-    "conf_high",
-    "p_value",
-    "target",
-]
 
 
 def comparisons(
@@ -78,7 +61,7 @@ def comparisons(
     [0.0363, 0.03]
     """
     require_fit(fit)
-    require_choice("comparison", comparison, _COMPARISONS)
+    require_choice("comparison", comparison, COMPARISONS)
     chosen = Target.of(fit, target, given)
     cases = Cases.of(fit, newdata, chosen.terms)
     grouping, sign = cases.grouping_if(by, weights), "-" if comparison == "difference" else "/"
@@ -88,7 +71,7 @@ def comparisons(
         for contrast in contrasts(cases, name, asked, sign, weights)
     ]
     method = Method.of(fit, conf_level, interval, n_boot, seed)
-    return _tabulate(cases, chosen, grouping, wanted, comparison, method)
+    return tabulate(cases, chosen, grouping, wanted, comparison, method)
 
 
 def slopes(
@@ -129,7 +112,7 @@ def slopes(
         else:
             raise LimenError(f"A slope takes no values of {name!r}. Use comparisons, or newdata=.")
     method = Method.of(fit, conf_level, interval, n_boot, seed)
-    return _tabulate(cases, chosen, grouping, wanted, "difference", method)
+    return tabulate(cases, chosen, grouping, wanted, "difference", method)
 
 
 def avg_comparisons(
@@ -164,40 +147,3 @@ def avg_slopes(fit: Fit, variables: Any = None, *, by: Any = None, **options: An
     1  smoke    1 - 0    0.0332
     """
     return slopes(fit, variables, by=True if by is None or by is False else by, **options)
-
-
-def _tabulate(
-    cases: Cases,
-    target: Target,
-    grouping: Grouping | None,
-    wanted: list[Contrast],
-    comparison: str,
-    method: Method,
-) -> pd.DataFrame:
-    tables, undefined = [], []
-    for contrast in wanted:
-        combine, scale = _COMPARISONS[comparison]
-        sides = [contrast.low, contrast.high]
-        estimand = estimands.Combined(cases, target, sides, combine, grouping, contrast.width)
-        scale = scale if contrast.width is None else scales.PLAIN
-        found = infer(cases.fit, estimand, scale, method, conditional=bool(target.terms))
-        results = {
-            "term": contrast.term,
-            "contrast": contrast.label,
-            **found,
-            "target": target.name,
-        }
-        if grouping is None:
-            tables.append(cases.by_row(results))
-            continue
-        tables.append(beside(pd.DataFrame(results), grouping.keys, 2))
-        if np.isnan(found["estimate"]).any():
-            undefined.append(f"{contrast.term} ({contrast.label})")
-    if undefined:
-        warn(
-            f"The average is NaN for {', '.join(undefined)}: the change takes some rows where the "
-            "formula is undefined or jumps, or where the data did not determine the model."
-        )
-    if not tables:
-        return pd.DataFrame(columns=_COLUMNS)
-    return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)

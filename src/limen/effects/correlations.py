@@ -1,7 +1,8 @@
-"""The correlation of two outcomes: within each level of clustering, or for any pairs of rows."""
+"""The correlation of two outcomes, for any pairs of rows."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,124 +10,15 @@ import pandas as pd
 
 from limen.arrays import Floats
 from limen.effects import scales
-from limen.effects.cases import Cases, beside, read_frame
+from limen.effects.cases import read_frame
 from limen.effects.evaluation import require_population
-from limen.effects.intervals import Method, infer, numerical
+from limen.effects.gradients import row_moves
+from limen.effects.intervals import Method, Values, infer
 from limen.errors import DataError, LimenError
 from limen.formula import Rows
 from limen.formula.schema import find_columns
-from limen.model.association import SCALES, between_rows, cluster_levels, within_clusters
+from limen.model.association import SCALES, between_rows
 from limen.model.fit import Fit, require_fit
-from limen.model.overview import average_variances, summarise_rows
-from limen.translate.cells import Margins
-
-
-def icc(
-    fit: Fit,
-    newdata: Any = None,
-    *,
-    by: Any = None,
-    weights: Any = None,
-    target: str = "population",
-    probability: float | None = None,
-    conf_level: float = 0.95,
-    interval: Any = "delta",
-    n_boot: int = 1000,
-    seed: Any = 0,
-) -> pd.DataFrame:
-    """The intraclass correlation at each level, of the liabilities and of the responses.
-
-    It is that of two outcomes that share the level and the levels that enclose it; for a series or
-    a field, at one time or place. Both have the rows' average variance and average population
-    probability, which the `probability` column shows. The response scale depends on it.
-
-    Parameters
-    ----------
-    fit : Fit
-    newdata, by, weights
-        The rows to average over, in groups, with weights. Give one row to choose the covariates.
-    target : {"population"}
-    probability : float, optional
-        Take the response scale at this prevalence instead.
-    conf_level, interval, n_boot, seed
-        As in `predictions`.
-
-    Returns
-    -------
-    DataFrame
-        `term`, `scale`, `estimate`, `std_error`, `conf_low`, `conf_high`, `probability`, and the
-        `attainable_low` and `attainable_high` that the probability allows.
-
-    Examples
-    --------
-    >>> import limen
-    >>> fit = limen.fit("resp ~ age + smoke + (1 | id)", "examples/ohio.csv")
-    >>> limen.icc(fit)[["term", "scale", "estimate", "conf_low", "conf_high"]].round(3)
-      term      scale  estimate  conf_low  conf_high
-    0   id  liability     0.598     0.517      0.675
-    1   id   response     0.351     0.288      0.419
-    """
-    require_fit(fit)
-    require_population(target)
-    if not fit.structure.terms:
-        raise LimenError("This model has no random terms, so it has no intraclass correlation.")
-    number = isinstance(probability, int | float | np.number)
-    if probability is not None and not (number and 0 < probability < 1):
-        raise LimenError(f"probability is {probability!r}; it must lie between 0 and 1.")
-    method = Method.of(fit, conf_level, interval, n_boot, seed)
-    whole = by is None and newdata is None and weights is None
-    if whole and (method.draws is None or not fit.design):
-        return _icc(fit, None, probability, method)
-    cases = Cases.of(fit, newdata)
-    grouping, tables = cases.grouping(by, weights), []
-    for k in range(len(grouping)):
-        own = (grouping.codes == k) & (grouping.shares > 0)
-        table = _icc(fit, (cases.rows[own], grouping.shares[own]), probability, method)
-        tables.append(beside(table, grouping.keys.iloc[[k] * len(table)].reset_index(drop=True), 2))
-    return pd.concat(tables, ignore_index=True)
-
-
-def _icc(
-    fit: Fit, summary: tuple[Rows, Floats] | None, probability: float | None, method: Method
-) -> pd.DataFrame:
-    """Over some rows with their shares; by default, those that were fitted."""
-    structure, link = fit.structure, fit.structure.link
-    if summary:
-        basis = summarise_rows(structure, fit.parameters, *summary)
-    else:
-        basis = {**fit.overview["basis"], "population": fit.overview["population_probability"]}
-    centre, gradient = link.quantile(basis["population"]), np.array(basis["probability_gradient"])
-
-    def prevalence(parameters: Floats) -> float:
-        if probability is not None:
-            return probability
-        if summary and method.draws is not None:
-            return summarise_rows(structure, parameters, *summary)["population"]
-        moved = gradient != 0  # to first order, which is all that the delta method asks
-        change = gradient[moved] @ (parameters[moved] - fit.parameters[moved])
-        return (
-            float(link.cdf(centre + change / link.pdf(centre))) if change else basis["population"]
-        )
-
-    def correlation(parameters: Floats) -> Floats:
-        variances = average_variances(structure, parameters, basis["effect_moments"])
-        found = within_clusters(structure, parameters, variances, prevalence(parameters))
-        return np.column_stack([found.liability, found.response]).ravel()
-
-    found = infer(fit, numerical(correlation), scales.SHARE, method, boundary=True)
-    levels, p = list(cluster_levels(structure)), np.array(prevalence(fit.parameters))
-    lowest = float(Margins(p, 1 - p, p, 1 - p).correlation_bounds()[0])
-    return pd.DataFrame(
-        {
-            "term": [level for level in levels for _ in range(2)],
-            "scale": ["liability", "response"] * len(levels),
-            **found,
-            "probability": float(p),
-            "attainable_low": [-1.0, lowest] * len(levels),
-            "attainable_high": 1.0,
-            "target": "population",
-        }
-    )
 
 
 def correlations(
@@ -173,12 +65,17 @@ def correlations(
     require_population(target)
     structure, (rows, others) = fit.structure, _encode_together(fit, rows1, rows2)
 
-    def correlation(parameters: Floats) -> Floats:
-        return np.column_stack(between_rows(structure, parameters, rows, others)[:3]).ravel()
-
     method = Method.of(fit, conf_level, interval, n_boot, seed)
-    found = infer(fit, numerical(correlation), correlation_scale(fit), method, boundary=True)
-    margins = between_rows(structure, fit.parameters, rows, others).margins
+    fitted = between_rows(structure, fit.parameters, rows, others)
+
+    def estimand(model: Fit, parameters: Floats, uncertain: bool) -> Values:
+        same = parameters is fit.parameters
+        found = fitted if same else between_rows(structure, parameters, rows, others)
+        moves = correlation_moves(model, parameters, rows, others) if uncertain else None
+        return correlation_values(np.column_stack(found[:3]), moves)
+
+    found = infer(fit, estimand, correlation_scale(fit), method, boundary=True)
+    margins = fitted.margins
     margins.warn_if_constant()
     return pd.DataFrame(
         {
@@ -191,6 +88,26 @@ def correlations(
             "target": "population",
         }
     )
+
+
+def correlation_moves(fit: Fit, parameters: Floats, rows: Rows, others: Rows) -> Iterator[Floats]:
+    """On each scale, how each pair's correlation moves along the covariance root."""
+
+    def three(at: Floats, one: Rows, two: Rows) -> Floats:
+        return np.column_stack(between_rows(fit.structure, at, one, two)[:3])
+
+    return row_moves(fit, three, parameters, rows, others)
+
+
+def correlation_values(three: Floats, moves: Iterable[Floats] | None) -> Values:
+    """The three scales of each pair in turn, with their standard errors if there are moves."""
+    # Fisher's scale would blow the rounding of a perfect correlation up into a wide interval.
+    perfect = (np.abs(three) > 1 - 1e-12).ravel()
+    estimate = np.where(perfect, np.sign(three.ravel()), three.ravel())
+    if moves is None:
+        return Values(estimate)
+    std_error = np.column_stack([np.linalg.norm(each, axis=1) for each in moves]).ravel()
+    return Values(estimate, np.where(perfect, 0.0, std_error))
 
 
 def correlation_scale(fit: Fit) -> scales.Scale:

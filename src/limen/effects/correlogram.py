@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, sum_by
-from limen.effects.correlations import attainable, correlation_scale
+from limen.arrays import Floats, Ints, sum_by
+from limen.effects.cases import Cases
+from limen.effects.correlations import (
+    attainable,
+    correlation_moves,
+    correlation_scale,
+    correlation_values,
+)
 from limen.effects.evaluation import require_population
-from limen.effects.intervals import Method, infer, numerical
-from limen.effects.lags import PairClass, pair_classes
+from limen.effects.intervals import Method, Values, infer
+from limen.effects.lags import PairClass, pair_classes, pairable
 from limen.effects.pairs import Pairs
 from limen.errors import LimenError
+from limen.formula import Rows, Sample
+from limen.likelihood.clusters import subset
 from limen.model import prediction
 from limen.model.association import SCALES, between_rows
 from limen.model.fit import Fit, require_fit
@@ -26,6 +35,8 @@ def correlogram(
     fit: Fit,
     term: str | None = None,
     *,
+    newdata: Any = None,
+    by: Any = None,
     time: Any = None,
     bins: Any = None,
     target: str = "population",
@@ -34,7 +45,7 @@ def correlogram(
     n_boot: int = 1000,
     seed: Any = 0,
 ) -> pd.DataFrame:
-    """The model's correlations over pairs of fitted rows, by lag or distance.
+    """The model's correlations over pairs of rows, by lag or distance.
 
     A series or a field has a class of pairs for each lag, or bin of distances. A grouping has one,
     of the pairs that share it and no level within it; "(between)" has pairs that share nothing.
@@ -44,6 +55,10 @@ def correlogram(
     fit : Fit
     term : str, optional
         The random term whose pairs are wanted. By default, each in turn.
+    newdata : data frame or path, optional
+        The rows to pair, if not the fitted ones. Each is one outcome, and `observed` is NaN.
+    by : str or list of str, optional
+        Pair rows only within the groups of these columns, and give each group's correlogram.
     time : str or array, optional
         A column, or a value for each row, that sorts a grouping's pairs by lag.
     bins : int or array, optional
@@ -69,24 +84,46 @@ def correlogram(
     """
     require_fit(fit)
     require_population(target)
-    structure, sample = fit.structure, fit.require_design().sample
-    classes = pair_classes(fit, term, time, bins)
-    if not classes:
+    if not fit.structure.terms:
+        raise LimenError("This model has no random terms, so nothing says which rows to pair.")
+    cases = Cases.of(fit, newdata)
+    sample, times = pairable(cases, time)
+    grouping = cases.grouping(by, None)
+    samples = [
+        (subset(sample, own), None if times is None else times[own]) for own in grouping.members()
+    ]
+    classes = [pair_classes(fit, own, term, when, bins) for own, when in samples]
+    if not any(classes):
         raise LimenError("No two rows share a group at these distances, so there are no pairs.")
-    mixture = fit.random_part(sample.rows, "population")
-    p, q, *_ = prediction.averages(structure, fit.parameters, sample.rows, mixture)
-    pairs, owner = _joined(classes, None)
-    weights = pairs.weights(sample)
-    observed = np.bincount(owner, weights * pairs.products(sample, p, q)) / np.bincount(
-        owner, weights
-    )
-
-    values, sketch = (
-        _class_means(fit, classes, _FOR_VALUES),
-        _class_means(fit, classes, _FOR_GRADIENTS),
-    )
-    estimand = numerical(lambda x: values(x)[:, :3].ravel(), lambda x: sketch(x)[:, :3].ravel())
     method = Method.of(fit, conf_level, interval, n_boot, seed)
+    paired = [k for k, found in enumerate(classes) if found]
+    tables = [_table(fit, samples[k][0], classes[k], method) for k in paired]
+    return replace(grouping, keys=grouping.keys.iloc[paired]).stack(tables, 2)
+
+
+def _table(fit: Fit, sample: Sample, classes: list[PairClass], method: Method) -> pd.DataFrame:
+    mixture = fit.random_part(sample.rows, "population")
+    p, q, *_ = prediction.averages(fit.structure, fit.parameters, sample.rows, mixture)
+    every, many, few = (
+        _Pooled.of(sample, classes, most) for most in (None, _FOR_VALUES, _FOR_GRADIENTS)
+    )
+    counts = np.bincount(every.owner, every.weights)
+    observed = np.bincount(every.owner, every.weights * every.pairs.products(sample, p, q)) / counts
+
+    def means(parameters: Floats) -> Floats:
+        """Each class's three correlations, then its attainable bounds."""
+        found = between_rows(fit.structure, parameters, *many.sides)
+        return many.means(np.column_stack([*found[:3], *found.margins.correlation_bounds()]))
+
+    fitted = means(fit.parameters)
+
+    def estimand(model: Fit, parameters: Floats, uncertain: bool) -> Values:
+        found = fitted if parameters is fit.parameters else means(parameters)
+        if not uncertain:
+            return correlation_values(found[:, :3], None)
+        moves = correlation_moves(model, parameters, *few.sides)
+        return correlation_values(found[:, :3], map(few.means, moves))
+
     found = infer(fit, estimand, correlation_scale(fit), method, boundary=True)
     return pd.DataFrame(
         {
@@ -95,37 +132,40 @@ def correlogram(
             "scale": list(SCALES) * len(classes),
             **found,
             "observed": np.outer(observed, [np.nan, np.nan, 1.0]).ravel(),
-            "n_pairs": np.repeat(np.rint(np.bincount(owner, weights)).astype(np.int64), 3),
-            **attainable(*values(fit.parameters)[:, 3:].T),
+            "n_pairs": np.repeat(np.rint(counts).astype(np.int64), 3),
+            **attainable(*fitted[:, 3:].T),
             "target": "population",
         }
     )
 
 
-def _joined(classes: list[PairClass], most: int | None) -> tuple[Pairs, np.ndarray]:
-    """The classes' pairs, or a fixed sample of `most` of each, with the class of each pair."""
-    rng, parts = np.random.default_rng(0), [each.pairs for each in classes]
-    if most:
-        parts = [p[rng.choice(len(p), most, replace=False)] if len(p) > most else p for p in parts]
-    first, second = np.hstack([[p.first, p.second] for p in parts])
-    return Pairs(first, second), np.repeat(np.arange(len(parts)), list(map(len, parts)))
+@dataclass(frozen=True)
+class _Pooled:
+    """The pairs of all the classes, with the class and the weight of each."""
 
+    sample: Sample
+    pairs: Pairs
+    owner: Ints
+    weights: Floats
 
-def _class_means(fit: Fit, classes: list[PairClass], most: int) -> Callable[[Floats], Floats]:
-    """Each class's three correlations and attainable bounds, as a function of the parameters."""
-    sample, (pairs, owner) = fit.require_design().sample, _joined(classes, most)
-    rows, others, weights = (
-        sample.rows[pairs.first],
-        sample.rows[pairs.second],
-        pairs.weights(sample),
-    )
+    @classmethod
+    def of(cls, sample: Sample, classes: list[PairClass], most: int | None) -> _Pooled:
+        """All the pairs, or a fixed sample of `most` from each class."""
+        rng, parts = np.random.default_rng(0), [each.pairs for each in classes]
+        for k, part in enumerate(parts):
+            if most and len(part) > most:
+                parts[k] = part[rng.choice(len(part), most, replace=False)]
+        pairs = Pairs(*np.hstack([[part.first, part.second] for part in parts]))
+        owner = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        return cls(sample, pairs, owner, pairs.weights(sample))
+
+    @cached_property
+    def sides(self) -> tuple[Rows, Rows]:
+        return self.sample.rows[self.pairs.first], self.sample.rows[self.pairs.second]
 
     @np.errstate(invalid="ignore")
-    def means(parameters: Floats) -> Floats:
-        found = between_rows(fit.structure, parameters, rows, others)
-        values = np.column_stack([*found[:3], *found.margins.correlation_bounds()])
-        counted = weights[:, None] * ~np.isnan(values)
-        totals = sum_by(owner, counted * np.nan_to_num(values), len(classes))
-        return totals / sum_by(owner, counted, len(classes))
-
-    return means
+    def means(self, values: Floats) -> Floats:
+        """Each class's mean of each column, over the pairs for which it is defined."""
+        counted, size = self.weights[:, None] * ~np.isnan(values), self.owner[-1] + 1
+        totals = sum_by(self.owner, counted * np.nan_to_num(values), size)
+        return totals / sum_by(self.owner, counted, size)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
+from limen.arrays import Floats, Ints, product, summing
 from limen.errors import LimenError
 from limen.formula import Rows
+from limen.kernels.threads import map_chunks, thread_count
 from limen.model import prediction
 from limen.model.fit import Fit
 from limen.posterior import Mixture, MixturePosterior
 from limen.terms.base import Interpolation
+
+T = TypeVar("T")
 
 
 def require_population(target: str) -> None:
@@ -38,13 +42,20 @@ class Target:
         prediction.check_target(target, given)
         return cls(target, fit.structure.find_terms(given) if target == "specific" else [])
 
-    def chunks(self, fit: Fit, n: int) -> Iterator[slice]:
-        """Runs of rows whose work stays in modest memory."""
-        size = min(1 << 16, (1 << 22) // max(len(fit.parameters), 1))
+    def map_chunks(self, fit: Fit, n: int, work: Callable[[slice], T]) -> Iterator[T]:
+        """Do some work on each run of `n` rows, a few runs at a time to keep memory modest."""
+        size, together = min(1 << 14, (1 << 22) // max(len(fit.parameters), 1)), thread_count()
         if self.terms:
             # A mixture has many components for a row; a normal posterior is factored for a chunk.
-            size = 1 << (13 if isinstance(fit.posterior, MixturePosterior) else 17)
-        return (slice(start, min(start + size, n)) for start in range(0, n, size))
+            size, together = 1 << (13 if isinstance(fit.posterior, MixturePosterior) else 17), 1
+
+        def run(start: int, stop: int) -> T:
+            with np.errstate(all="ignore"):  # each thread has its own setting
+                return work(slice(start, stop))
+
+        bounds = [*range(0, n, size), n]
+        for first in range(0, len(bounds) - 1, together):
+            yield from map_chunks(run, bounds[first : first + together + 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,23 +71,20 @@ class Evaluation:
 
     @classmethod
     def of(
-        cls, fit: Fit, parameters: Floats, target: Target, versions: list[Rows], gradient: bool
-    ) -> list[Evaluation]:
-        """Evaluate versions of some rows that differ in their covariates only."""
-        links = {t: fit.posterior.interpolate(versions[0].terms, t) for t in target.terms}
-        sloped = any(fit.structure.terms[t].effects != ("Intercept",) for t in links)
-        found: list[Evaluation] = []
-        for rows in versions:
-            if found and not sloped:
-                mixture = found[0].mixture
-            elif links:
+        cls, fit: Fit, parameters: Floats, target: Target, versions: Iterable[Rows], gradient: bool
+    ) -> Iterator[Evaluation]:
+        """Evaluate, one at a time, versions of some rows that differ in their covariates only."""
+        sloped = any(fit.structure.terms[t].effects != ("Intercept",) for t in target.terms)
+        for k, rows in enumerate(versions):
+            if not k:
+                links = {t: fit.posterior.interpolate(rows.terms, t) for t in target.terms}
+            if links and (sloped or not k):
                 mixture = fit.posterior.linked_mixture(len(rows), rows.terms, links)
-            else:
+            elif not k:
                 plain = "typical" if target.name == "typical" else "population"
                 mixture = prediction.random_part(fit.structure, rows, plain, [], None)
             averages = prediction.averages(fit.structure, parameters, rows, mixture, gradient)
-            found.append(cls(fit, target, rows, links, mixture, averages))
-        return found
+            yield cls(fit, target, rows, links, mixture, averages)
 
     def design(self, t: int) -> Floats:
         return self.fit.structure.terms[t].design(self.rows.terms[t])
@@ -88,26 +96,28 @@ class Evaluation:
         """
         root = self.fit.covariance_root
         assert root is not None
-        moves = self.rows.fixed @ root[: self.rows.fixed.shape[1]]
+        moves = product(self.rows.fixed, root[: self.rows.fixed.shape[1]])
         for t, link in self.links.items():
             nodes = self.fit.posterior_sensitivity[t]
             at_rows = link.stencil.apply(nodes.reshape(len(nodes), -1))
             moves += np.einsum("na,nak->nk", self.design(t), at_rows.reshape(-1, *nodes.shape[1:]))
         return moves
 
-    def moves(self) -> Floats:
-        """How each row's probability moves along them."""
+    def moves(self, weights: Floats | float = 1.0) -> Floats:
+        """How each row's probability, times its weight, moves along them."""
         root = self.fit.covariance_root
         assert root is not None
-        moves = self.predictor_moves() * self.averages.first[:, None]
-        for j, change in self.averages.others.items():
-            moves += change[:, None] * root[j]
+        moves, others = self.predictor_moves(), self.averages.others
+        moves *= (weights * self.averages.first)[:, None]
+        if others:
+            changes = weights * np.array(list(others.values()))
+            moves += product(changes.T, root[list(others)])
         return moves
 
     def summed_moves(self, weights: Floats, groups: Ints, size: int) -> Floats:
-        """The same for the weighted sum in each group."""
+        """The same for the sum in each group."""
         if size > 1 or self.target.terms:
-            return np.column_stack([np.bincount(groups, weights * m, size) for m in self.moves().T])
+            return summing(groups, size, weights) @ self.moves()
         gradient = self.averages.gradient(self.rows, weights, len(self.fit.parameters))
         assert self.fit.covariance_root is not None
         return gradient[None] @ self.fit.covariance_root

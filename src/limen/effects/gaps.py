@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from limen.arrays import Floats, Ints, sum_by
+from limen.arrays import Floats, Ints, sum_by, summing
 from limen.formula import TermRows
 from limen.linalg import Stencil
 from limen.posterior import Posterior
@@ -52,5 +51,5 @@ def gap_variance(posterior: Posterior, t: int, chunks: list[Gaps], slopes: Float
     errors = draws[known:]
     errors -= Stencil(gaps.nodes, gaps.weight, known).apply(draws[:known])
     loading /= np.sqrt(np.einsum("nk,nk->n", errors, errors)) + 1e-300
-    sums = sparse.csr_array((loading, (gaps.groups, np.arange(n))), (size, n)) @ errors
+    sums = summing(gaps.groups, size, loading) @ errors
     return np.einsum("gk,gk->g", sums, sums)

@@ -74,8 +74,8 @@ def datagrid(
 
 
 def _typical(cases: Cases, name: str, weights: Any, every_level: bool) -> pd.Series:
-    column, kind = cases.columns[name], cases.fit.structure.schema.variables[name].kind
-    used = np.flatnonzero(weights)
+    column, kind = cases.variable(name), cases.fit.structure.schema.variables[name].kind
+    used = np.flatnonzero(weights > 0)
     if kind in ("factor", "binary") or isinstance(column, Labels):
         keys = (column.codes if isinstance(column, Labels) else column)[used]
         _, first, codes = np.unique(keys, return_index=True, return_inverse=True)

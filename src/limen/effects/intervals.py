@@ -173,35 +173,3 @@ def _with_profile_limits(
         "conf_low": np.maximum(estimate - np.sqrt(below), lowest),
         "conf_high": np.minimum(estimate + np.sqrt(above), highest),
     }
-
-
-def numerical(
-    function: Callable[[Floats], Floats], sketch: Callable[[Floats], Floats] | None = None
-) -> Estimand:
-    """An estimand whose gradient is found by central differences, of a cheaper `sketch` if any."""
-
-    def estimand(fit: Fit, parameters: Floats, uncertain: bool) -> Values:
-        estimate, moved = function(parameters), sketch or function
-        if not uncertain:
-            return Values(estimate)
-        assert fit.covariance_root is not None
-        variance, room = 0.0 * estimate, _room(fit)
-        for axis in fit.covariance_root.T:
-            if axis.any():
-                step = min(1e-3, 0.01 * (room[axis != 0] / np.abs(axis[axis != 0])).min())
-                change = moved(parameters + step * axis) - moved(parameters - step * axis)
-                variance += (change / (2 * step)) ** 2
-        return Values(estimate, np.sqrt(variance))
-
-    return estimand
-
-
-def _room(fit: Fit) -> Floats:
-    """How far each parameter can move before it leaves its range, or rho changes sign."""
-    room = np.full(len(fit.parameters), np.inf)
-    for term, span in zip(fit.structure.terms, fit.structure.spans, strict=True):
-        for j, parameter in enumerate(term.parameters, span.start):
-            size = abs(fit.parameters[j])
-            limits = {"correlation": 1 - size, "rho": min(size, 1 - size)}
-            room[j] = limits.get(parameter.kind, size) or np.inf
-    return room

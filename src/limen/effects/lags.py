@@ -13,8 +13,10 @@ from limen.arrays import Floats, Ints
 from limen.effects.cases import Cases
 from limen.effects.pairs import Pairs, list_pairs
 from limen.errors import DataError, LimenError
+from limen.formula import Sample
 from limen.formula.columns import read_column
 from limen.formula.dates import days
+from limen.formula.rows import UNKNOWN_GROUP
 from limen.model.association import cluster_levels
 from limen.model.fit import Fit
 from limen.terms import Grouped
@@ -31,13 +33,26 @@ class PairClass:
     pairs: Pairs
 
 
-def pair_classes(fit: Fit, term: Any = None, time: Any = None, bins: Any = None) -> list[PairClass]:
-    """The classes of `correlogram`, which has the same arguments."""
-    structure, sample = fit.structure, fit.require_design().sample
-    if not structure.terms:
-        raise LimenError("This model has no random terms, so nothing says which rows to pair.")
-    rows, chosen = sample.rows.terms, structure.find_terms(term)
-    times = None if time is None else _times(fit, time)
+def pairable(cases: Cases, time: Any) -> tuple[Sample, Floats | None]:
+    """The rows as a sample, in which each has its groups, times and places; and `time`'s values."""
+    times = None if time is None else _times(cases, time)
+    if cases.fitted:
+        return cases.fit.require_design().sample, times
+    for term, rows in zip(cases.fit.structure.terms, cases.rows.terms, strict=True):
+        lacking = (rows.codes == UNKNOWN_GROUP) | np.isnan(rows.values).any(axis=1)
+        if (lacking := lacking & cases.complete).any():
+            raise DataError(
+                f"Row {lacking.argmax() + 1} of newdata has no group, time or place for "
+                f"{term.label}, so it cannot be paired. Give it one, or leave it out."
+            )
+    return Sample(cases.rows, np.full(len(cases.rows), np.nan), np.ones(len(cases.rows))), times
+
+
+def pair_classes(
+    fit: Fit, sample: Sample, term: Any, times: Floats | None, bins: Any
+) -> list[PairClass]:
+    """The classes of `correlogram` among some rows."""
+    structure, rows, chosen = fit.structure, sample.rows.terms, fit.structure.find_terms(term)
     classes: list[PairClass] = []
     for label, t in cluster_levels(structure).items():
         own, span = structure.terms[t], structure.spans[t]
@@ -60,27 +75,29 @@ def pair_classes(fit: Fit, term: Any = None, time: Any = None, bins: Any = None)
             classes.append(PairClass(label, np.nan, pairs))
         else:
             classes += _binned(label, pairs, np.abs(times[pairs.first] - times[pairs.second]), bins)
-    if term is None and all(isinstance(own, Grouped) for own in structure.terms) and time is None:
+    if term is None and all(isinstance(own, Grouped) for own in structure.terms) and times is None:
         pairs = list_pairs(sample, np.zeros(len(sample), dtype=np.int64))
         apart = np.all([r.codes[pairs.first] != r.codes[pairs.second] for r in rows], axis=0)
         classes.append(PairClass(BETWEEN, np.nan, pairs[apart]))
     return [found for found in classes if len(found.pairs)]
 
 
-def _times(fit: Fit, time: Any) -> Floats:
-    design = fit.require_design()
+def _times(cases: Cases, time: Any) -> Floats:
+    kept, n = np.arange(len(cases.rows)), len(cases.rows)
+    if cases.fitted:
+        kept, n = cases.fit.require_design().kept, cases.fit.require_design().n_input
     if isinstance(time, str):
         remedy = "time=. If it is not in the formula, give its values instead"
-        column = Cases.of(fit, None).column(time, remedy, newdata_helps=False)
-    elif np.shape(time) in ((design.n_input,), design.kept.shape):
+        column = cases.column(time, remedy, newdata_helps=False)
+    elif np.shape(time) in ((n,), kept.shape):
         column = pd.Series(time)
-        column = column.iloc[design.kept] if len(column) == design.n_input else column
+        column = column.iloc[kept] if len(column) == n else column
     else:
-        raise LimenError(f"time= must name a column or give {design.n_input:,} values, one a row.")
+        raise LimenError(f"time= must name a column or give {n:,} values, one a row.")
     values: Any = read_column(time if isinstance(time, str) else "time", column, "number")
     values = days(values) if values.dtype.kind == "M" else values.astype(np.float64)
     if np.isnan(values).any():
-        raise DataError(f"time= is missing in row {design.kept[np.isnan(values)][0] + 1}.")
+        raise DataError(f"time= is missing in row {kept[np.isnan(values)][0] + 1}.")
     return values
 
 

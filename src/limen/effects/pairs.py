@@ -1,4 +1,4 @@
-"""List pairs of fitted rows by lag or distance, at a cost that is linear in the rows."""
+"""List pairs of rows by lag or distance, at a cost that is linear in the rows."""
 
 from __future__ import annotations
 
@@ -33,13 +33,10 @@ class Pairs:
         copies = sample.cluster_weights
         return weights if copies is None else weights * copies[self.first]
 
-    def products(
-        self, sample: Sample, p: Floats, q: Floats, successes: Floats | None = None
-    ) -> Floats:
+    def products(self, sample: Sample, p: Floats, q: Floats) -> Floats:
         """The mean product of two outcomes' Pearson residuals, which estimates their response
-        correlation. `successes` replaces the observed counts, as `Fit.simulate` draws them."""
-        observed, n = _counts(sample)
-        y = observed if successes is None else successes
+        correlation."""
+        y, n = _counts(sample)
         variance = np.maximum(p * q, 1e-300)
         residual = (y * q - (n - y) * p) / np.sqrt(variance)
         products = residual[self.first] * residual[self.second]

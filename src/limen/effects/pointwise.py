@@ -23,11 +23,14 @@ class Pointwise:
 
     def __call__(self, fit: Fit, parameters: Floats, uncertain: bool) -> Values:
         out = np.zeros((5, len(self.rows)))
-        for part in self.target.chunks(fit, len(self.rows)):
+
+        def work(part: slice) -> None:
             (found,) = Evaluation.of(fit, parameters, self.target, [self.rows[part]], uncertain)
             out[0, part] = found.averages.p
             if uncertain:
                 out[1:, part] = _distribution(found)
+
+        list(self.target.map_chunks(fit, len(self.rows), work))
         return Values(*out) if uncertain else Values(out[0])
 
 

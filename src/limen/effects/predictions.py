@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from limen.effects.cases import Cases, beside
-from limen.effects.estimands import Combined, level
+from limen.effects.estimands import Averaged, level
 from limen.effects.evaluation import Target
 from limen.effects.intervals import Estimand, Method, infer
 from limen.effects.pointwise import Pointwise
 from limen.effects.scales import link_scale
-from limen.effects.scenarios import Scenario
+from limen.effects.scenarios import OBSERVED
 from limen.errors import LimenError
 from limen.model.fit import Fit, require_fit
 
@@ -83,11 +83,9 @@ def predictions(
     grouping = cases.grouping_if(by, weights)
     estimand: Estimand = Pointwise(cases.rows, chosen)
     if grouping is not None:
-        estimand = Combined(cases, chosen, [Scenario()], level, grouping)
-    method, scale = (
-        Method.of(fit, conf_level, interval, n_boot, seed),
-        link_scale(fit.structure.link),
-    )
+        estimand = Averaged(cases, chosen, [[OBSERVED]], level, grouping)
+    method = Method.of(fit, conf_level, interval, n_boot, seed)
+    scale = link_scale(fit.structure.link)
     found = infer(
         fit, estimand, scale, method, conditional=bool(chosen.terms), threshold=exceedance
     )

@@ -1,186 +1,100 @@
-"""The rows as they would be with one variable changed, and the contrasts between such changes."""
+"""The rows as they would be with one variable changed."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from limen.arrays import Floats, Ints
-from limen.effects.cases import ACTIVE_ROLES, Cases
-from limen.errors import LimenError, require_choice, suggestion
+from limen.effects.cases import Cases
 from limen.formula import Rows, parse_formula
-from limen.formula.columns import Column, missing
-from limen.formula.dates import days
+from limen.formula.algebra import Term
 from limen.formula.evaluate import Table
-from limen.formula.functions import plain_name
-from limen.formula.labels import label_text
-from limen.formula.schema import make_rows, read_as
-from limen.formula.tree import COMPARISONS
+from limen.formula.parse import Formula
+from limen.formula.schema import make_rows
 from limen.terms import Grouped
-
-_JUMPS = {*COMPARISONS, "//", "%", "sign", "floor", "ceil", "round"}
-_PAIRINGS = {
-    "reference": lambda values: [(values[0], other) for other in values[1:]],
-    "sequential": lambda values: list(itertools.pairwise(values)),
-    "pairwise": lambda values: list(itertools.combinations(values, 2)),
-}
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """A variable with a new value for each row, or with one `value` for all."""
+    """A variable with a new value for each row, or one `constant` value for all.
+
+    At either end of a slope, each row's probability is divided by its `width`.
+    """
 
     name: str | None = None
     values: Any = None
     constant: bool = False
-
-    def rows(self, cases: Cases, part: slice | Ints) -> Rows:
-        """Code some rows again. Each keeps its own groups, and its time and place in a process."""
-        base, structure = cases.rows[part], cases.fit.structure
-        if self.name is None:
-            return base
-        index: Any = np.zeros(len(base), dtype=np.int64) if self.constant else part
-        columns: dict[str, Any] = {name: own[part] for name, own in cases.columns.items()}  # type: ignore[index]
-        columns[self.name] = self.values[index]
-        table = Table(columns, len(base), structure.schema.memory)
-        formula = parse_formula(structure.schema.formula)
-        rows = make_rows(formula, table, lambda t, _: base.terms[t].codes)[0]
-        sides = zip(structure.terms, rows.terms, base.terms, strict=True)
-        terms = tuple(new if isinstance(term, Grouped) else old for term, new, old in sides)
-        return Rows(rows.fixed, rows.offset, terms)
-
-
-@dataclass(frozen=True, eq=False)
-class Contrast:
-    """Two scenarios. A slope is their difference over each row's `width`."""
-
-    term: str
-    label: str
-    low: Scenario
-    high: Scenario
     width: Floats | None = None
 
+    def rows(self, cases: Cases, part: slice | Ints) -> Rows:
+        """Some rows, with a design of their own."""
+        return next(in_turn(cases, [self], part))
 
-def choose_variables(cases: Cases, variables: Any) -> dict[str, Any]:
-    """The variables to change, each with what was asked of it, or None for the default."""
-    known = cases.fit.structure.schema.variables
-    usual = [name for name, v in known.items() if {"fixed", "slope"} & set(v.roles)]
-    if variables is None:
-        variables = usual
-    names = variables if pd.api.types.is_list_like(variables) else [variables]
-    for name in names:
-        if not isinstance(name, str) or name not in known:
-            hint = suggestion(name, usual) if usual else "The model has none."
-            raise LimenError(f"variables= names {name!r}, which is not a predictor. {hint}")
-        if not ACTIVE_ROLES & set(known[name].roles):
-            raise LimenError(
-                f"{name!r} is only a {known[name].roles[0]} of a random term, so it has no effect "
-                'to estimate. Compare its values with predictions(target="specific").'
-            )
-    return dict(variables) if isinstance(variables, Mapping) else dict.fromkeys(names)
+    def recode(self, cases: Cases, part: slice | Ints) -> tuple[Rows, tuple[str, ...]]:
+        """The rows with only those fixed columns that may change, and the columns' names."""
+        assert self.name is not None
+        schema, n = cases.fit.structure.schema, len(cases.rows.offset[part])
+        formula, needed = _involving(schema.formula, self.name)
+        columns: dict[str, Any] = {name: cases.variable(name)[part] for name in needed}  # type: ignore[index]
+        columns[self.name] = self.values[np.zeros(n, dtype=np.int64) if self.constant else part]
+        table = Table(columns, n, schema.memory)
+        rows, names = make_rows(formula, table, lambda t, _: cases.rows.terms[t].codes[part])
+        return rows, names[0]
 
-
-def contrasts(cases: Cases, name: str, asked: Any, sign: str, weights: Any) -> list[Contrast]:
-    """The contrasts of one variable. `sign` joins the two values in their labels."""
-    variable = cases.fit.structure.schema.variables[name]
-    if pd.api.types.is_list_like(asked):
-        if len(asked := list(asked)) < 2:
-            raise LimenError(f"Give two or more values of {name!r} to compare, not {asked!r}.")
-        pairs = _PAIRINGS["reference"](asked)
-    elif variable.kind == "factor":
-        require_choice(f"contrast for the factor {name!r}:", asked or "reference", _PAIRINGS)
-        pairs = _PAIRINGS[asked or "reference"](variable.levels)
-    elif variable.kind == "binary" and asked is None:
-        pairs = [(0, 1)]
-    elif isinstance(asked, str):
-        require_choice(f"contrast for {name!r}:", asked, ["sd", "2sd", "iqr", "minmax"])
-        low, high = _span(_numbers(cases, name), cases.weights(weights), asked)
-        ends = (Scenario(name, np.array([end]), True) for end in (low, high))
-        return [Contrast(name, f"{high:.4g} {sign} {low:.4g}", *ends)]  # type: ignore[arg-type]
-    else:
-        step = 1 if asked is None else asked
-        if not isinstance(step, int | float | np.number) or not np.isfinite(step):
-            raise LimenError(f"The change in {name!r} is {step!r}; give a number, or two values.")
-        raised = Scenario(name, _numbers(cases, name) + step)
-        return [Contrast(name, f"{step:+g}", Scenario(), raised)]
-    return [
-        Contrast(
-            name,
-            f"{label_text(high)} {sign} {label_text(low)}",
-            Scenario(name, _value(cases, name, low), True),
-            Scenario(name, _value(cases, name, high), True),
-        )
-        for low, high in pairs
-    ]
+    def per_width(self, weights: Floats, part: slice | Ints) -> Floats:
+        return weights if self.width is None else weights / self.width[part]
 
 
-def derivative(cases: Cases, name: str) -> Contrast:
-    """A central difference, in steps small beside both the variable's spread and its size."""
-    fit, x = cases.fit, _numbers(cases, name)
-    seen = x if cases.fitted or fit.design is None else _numbers(Cases.of(fit, None), name)
-    seen = seen[~np.isnan(seen)]
-    spread = (float(seen.std()) or float(np.abs(seen).max()) or 1.0) if len(seen) else 1.0
-    # A logarithm or a root bends ever faster towards zero.
-    least = spread * (1e-7 if (seen > 0).all() else 1e-2)
-    step = np.maximum(1e-4 * np.clip(np.abs(x), least, spread), 1e-12 * np.abs(x))
-    if _may_jump(fit.formula, name):
-        step = _clear_of_jumps(cases, name, x, step)
-    low, high = x - step, x + step
-    return Contrast(name, "dY/dX", Scenario(name, low), Scenario(name, high), high - low)
+OBSERVED = Scenario()
 
 
-def _may_jump(text: str, name: str) -> bool:
+def in_turn(cases: Cases, scenarios: Iterable[Scenario], part: slice | Ints) -> Iterator[Rows]:
+    """Some rows under each scenario. They share one design, which the next overwrites.
+
+    Each row keeps its own groups, and its time and place in a process.
+    """
+    base, structure = cases.rows[part], cases.fit.structure
+    fixed, changed = None, list[int]()
+    for scenario in scenarios:
+        if scenario.name is None:
+            yield base
+            continue
+        rows, names = scenario.recode(cases, part)
+        fixed = base.fixed.copy(order="F") if fixed is None else fixed
+        restored, changed = changed, list(map(structure.schema.coefficient_names.index, names))
+        for j in set(restored) - set(changed):
+            fixed[:, j] = base.fixed[:, j]
+        for j, column in zip(changed, rows.fixed.T, strict=True):
+            fixed[:, j] = column
+        sides = zip(structure.terms, rows.terms, base.terms, strict=True)
+        terms = tuple(new if isinstance(term, Grouped) else old for term, new, old in sides)
+        yield Rows(fixed, rows.offset, terms)
+
+
+@lru_cache(maxsize=1024)
+def _involving(text: str, name: str) -> tuple[Formula, frozenset[str]]:
+    """The formula less the fixed terms that have nothing to do with a variable, and what other
+    variables it needs.
+
+    A term's coding depends on the terms that share its factors, and on the intercept. Without an
+    intercept, any factor may have taken its place.
+    """
     formula = parse_formula(text)
+    if () in formula.fixed:
+        uses, linked = [_variables(term) for term in formula.fixed], {name}
+        while more := {v for used in uses if used & linked for v in used} - linked:
+            linked |= more
+        kept = (term for term, used in zip(formula.fixed, uses, strict=True) if used <= linked)
+        formula = replace(formula, fixed=tuple(kept))
     terms = [*formula.fixed, formula.offsets, *(t for part in formula.random for t in part.values)]
-    return any(
-        _JUMPS & set(node.value if node.kind == "chain" else [plain_name(node)])
-        and any(inner.kind == "column" and inner.value == name for inner in node.walk())
-        for term in terms
-        for factor in term
-        for node in factor.walk()
-        if node.kind in ("chain", "call")
-    )
+    known = set(formula.columns)  # `np.pi` is spelt like a column
+    return formula, frozenset(v for term in terms for v in _variables(term) & known) - {name}
 
 
-def _clear_of_jumps(cases: Cases, name: str, x: Floats, step: Floats) -> Floats:
-    """Shorten a step that straddles a jump. A row that sits on one has no slope."""
-
-    def columns(values: Floats) -> Floats:
-        rows = Scenario(name, values).rows(cases, slice(None))
-        return np.column_stack([rows.fixed, rows.offset, *(term.values for term in rows.terms)])
-
-    long, short = (np.abs(columns(x + h) - columns(x - h)) for h in (step, 1e-4 * step))
-    rounding = 1e-10 * np.abs(columns(x))
-    straddles = (long > 1.1e4 * short + rounding).any(axis=1)
-    sits = (short > 0.5 * long + rounding).any(axis=1)
-    return np.where(sits, np.nan, np.where(straddles, 1e-4 * step, step))
-
-
-def _numbers(cases: Cases, name: str) -> Floats:
-    column: Any = cases.columns[name]
-    return days(column) if column.dtype.kind == "M" else column.astype(np.float64, copy=False)
-
-
-def _value(cases: Cases, name: str, value: Any) -> Column:
-    storage = cases.fit.structure.schema.variables[name].storage
-    column = read_as(name, pd.Series([value]), storage, 1)
-    if missing(column) is not None:
-        raise LimenError(f"A value of {name!r} to compare is missing: {value!r}.")
-    return column
-
-
-def _span(x: Floats, weights: Floats, kind: str) -> tuple[float, float]:
-    x, weights = x[weights > 0], weights[weights > 0]
-    if kind in ("iqr", "minmax"):
-        order, total = np.argsort(x), weights.sum()
-        cuts = np.array([0.25, 0.75] if kind == "iqr" else [0.0, 1.0]) * total
-        low, high = x[order][np.searchsorted(np.cumsum(weights[order]), cuts).clip(max=len(x) - 1)]
-        return low, high
-    mean = np.average(x, weights=weights)
-    reach = np.sqrt(np.average((x - mean) ** 2, weights=weights)) * (0.5 if kind == "sd" else 1.0)
-    return mean - reach, mean + reach
+def _variables(term: Term) -> set[str]:
+    return {node.value for factor in term for node in factor.walk() if node.kind == "column"}

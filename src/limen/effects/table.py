@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from limen.effects.cases import predictors
 from limen.effects.comparisons import avg_slopes
 from limen.model.fit import Fit
 from limen.model.summary import Summary, estimates_section
@@ -32,22 +33,26 @@ class AverageEffects:
 
 def average_effects(fit: Fit) -> AverageEffects:
     """The effect of each predictor. What cannot be worked out becomes a note, never an error."""
-    tables, notes = [], []
-    for name, variable in fit.structure.schema.variables.items():
-        if not {"fixed", "slope"} & set(variable.roles):
-            continue
-        if len(variable.levels) > MOST_LEVELS:
-            notes.append(
-                f"The average effects leave out {name}, which has {len(variable.levels):,} levels; "
-                "limen.avg_comparisons gives them."
-            )
-            continue
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            try:
-                tables.append(avg_slopes(fit, name))
-            except Exception as error:  # the fit has succeeded, and must still be shown
-                notes.append(f"There is no average effect of {name}: {error}")
-        notes += [str(warning.message) for warning in caught]
+    levels = {name: len(fit.structure.schema.variables[name].levels) for name in predictors(fit)}
+    notes = [
+        f"The average effects leave out {name}, which has {count:,} levels; "
+        "limen.avg_comparisons gives them."
+        for name, count in levels.items()
+        if count > MOST_LEVELS
+    ]
+
+    def attempt(names: list[str]) -> list[pd.DataFrame]:
+        try:
+            return [avg_slopes(fit, names)] if names else []
+        except Exception as error:  # the fit has succeeded, and must still be shown
+            if len(names) > 1:
+                return [table for name in names for table in attempt([name])]
+            notes.append(f"There is no average effect of {names[0]}: {error}")
+            return []
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        tables = attempt([name for name, count in levels.items() if count <= MOST_LEVELS])
+    notes += [str(warning.message) for warning in caught]
     table = pd.concat(tables, ignore_index=True) if tables else None
     return AverageEffects(table, list(dict.fromkeys(notes)))

@@ -12,7 +12,7 @@ import pandas as pd
 from limen.diagnostics.diagnose import Diagnosis, diagnose
 from limen.diagnostics.sensitivity import sensitivity
 from limen.effects.comparisons import avg_comparisons
-from limen.effects.correlations import icc
+from limen.effects.icc import icc
 from limen.errors import LimenError
 from limen.model.fit import Fit
 from limen.page.blocks import Text, attempt

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from limen.effects import cases
 from limen.effects.grid import datagrid
 from limen.errors import LimenError, require_choice
 from limen.formula.labels import label_text
@@ -19,8 +20,7 @@ MOST_LEVELS = 12
 
 def predictors(fit: Fit, names: Any = None) -> list[str]:
     """The named predictors, checked; by default all. There is at least one."""
-    variables = fit.structure.schema.variables
-    known = [name for name, v in variables.items() if {"fixed", "slope"} & set(v.roles)]
+    known = cases.predictors(fit)
     if not known:
         raise LimenError("The model has no predictors.")
     if names is None:
@@ -41,7 +41,7 @@ def compared_values(fit: Fit, name: str) -> list[Any]:
         return list(fit.structure.schema.variables[name].levels[:MOST_LEVELS]) or [0, 1]
     design = fit.require_design()
     column = design.data[name]
-    order = np.argsort(column.to_numpy(), kind="stable")
+    order = np.argsort(column.to_numpy())
     weight = np.cumsum(row_weights(design.sample)[order])
     least, low, high, most = column.iloc[
         order[np.searchsorted(weight, np.array([0, 0.25, 0.75, 1]) * weight[-1])]

@@ -1,0 +1,126 @@
+"""The correlation of two outcomes within each level of clustering."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from limen.arrays import Floats
+from limen.effects import scales
+from limen.effects.cases import Cases
+from limen.effects.evaluation import require_population
+from limen.effects.gradients import numerical
+from limen.effects.intervals import Method, infer
+from limen.errors import LimenError
+from limen.formula import Rows
+from limen.model.association import cluster_levels, within_clusters
+from limen.model.fit import Fit, require_fit
+from limen.model.overview import average_variances, summarise_rows
+from limen.translate.cells import Margins
+
+
+def icc(
+    fit: Fit,
+    newdata: Any = None,
+    *,
+    by: Any = None,
+    weights: Any = None,
+    target: str = "population",
+    probability: float | None = None,
+    conf_level: float = 0.95,
+    interval: Any = "delta",
+    n_boot: int = 1000,
+    seed: Any = 0,
+) -> pd.DataFrame:
+    """The intraclass correlation at each level, of the liabilities and of the responses.
+
+    It is that of two outcomes that share the level and the levels that enclose it; for a series or
+    a field, at one time or place. Both have the rows' average variance and average population
+    probability, which the `probability` column shows. The response scale depends on it.
+
+    Parameters
+    ----------
+    fit : Fit
+    newdata, by, weights
+        The rows to average over, in groups, with weights. Give one row to choose the covariates.
+    target : {"population"}
+    probability : float, optional
+        Take the response scale at this prevalence instead.
+    conf_level, interval, n_boot, seed
+        As in `predictions`.
+
+    Returns
+    -------
+    DataFrame
+        `term`, `scale`, `estimate`, `std_error`, `conf_low`, `conf_high`, `probability`, and the
+        `attainable_low` and `attainable_high` that the probability allows.
+
+    Examples
+    --------
+    >>> import limen
+    >>> fit = limen.fit("resp ~ age + smoke + (1 | id)", "examples/ohio.csv")
+    >>> limen.icc(fit)[["term", "scale", "estimate", "conf_low", "conf_high"]].round(3)
+      term      scale  estimate  conf_low  conf_high
+    0   id  liability     0.598     0.517      0.675
+    1   id   response     0.351     0.288      0.419
+    """
+    require_fit(fit)
+    require_population(target)
+    if not fit.structure.terms:
+        raise LimenError("This model has no random terms, so it has no intraclass correlation.")
+    number = isinstance(probability, int | float | np.number)
+    if probability is not None and not (number and 0 < probability < 1):
+        raise LimenError(f"probability is {probability!r}; it must lie between 0 and 1.")
+    method = Method.of(fit, conf_level, interval, n_boot, seed)
+    whole = by is None and newdata is None and weights is None
+    if whole and (method.draws is None or not fit.design):
+        return _icc(fit, None, probability, method)
+    cases = Cases.of(fit, newdata)
+    grouping = cases.grouping(by, weights)
+    summaries = ((cases.rows[own], grouping.shares[own]) for own in grouping.members())
+    return grouping.stack([_icc(fit, each, probability, method) for each in summaries], 2)
+
+
+def _icc(
+    fit: Fit, summary: tuple[Rows, Floats] | None, probability: float | None, method: Method
+) -> pd.DataFrame:
+    """Over some rows with their shares; by default, those that were fitted."""
+    structure, link = fit.structure, fit.structure.link
+    if summary:
+        basis = summarise_rows(structure, fit.parameters, *summary)
+    else:
+        basis = {**fit.overview["basis"], "population": fit.overview["population_probability"]}
+    centre, gradient = link.quantile(basis["population"]), np.array(basis["probability_gradient"])
+
+    def prevalence(parameters: Floats) -> float:
+        if probability is not None:
+            return probability
+        if summary and method.draws is not None:
+            return summarise_rows(structure, parameters, *summary)["population"]
+        moved = gradient != 0  # to first order, which is all that the delta method asks
+        change = gradient[moved] @ (parameters[moved] - fit.parameters[moved])
+        return (
+            float(link.cdf(centre + change / link.pdf(centre))) if change else basis["population"]
+        )
+
+    def correlation(parameters: Floats) -> Floats:
+        variances = average_variances(structure, parameters, basis["effect_moments"])
+        found = within_clusters(structure, parameters, variances, prevalence(parameters))
+        return np.column_stack([found.liability, found.response]).ravel()
+
+    found = infer(fit, numerical(correlation), scales.SHARE, method, boundary=True)
+    levels, p = list(cluster_levels(structure)), np.array(prevalence(fit.parameters))
+    lowest = float(Margins(p, 1 - p, p, 1 - p).correlation_bounds()[0])
+    return pd.DataFrame(
+        {
+            "term": [level for level in levels for _ in range(2)],
+            "scale": ["liability", "response"] * len(levels),
+            **found,
+            "probability": float(p),
+            "attainable_low": [-1.0, lowest] * len(levels),
+            "attainable_high": 1.0,
+            "target": "population",
+        }
+    )
