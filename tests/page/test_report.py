@@ -146,3 +146,14 @@ def test_rare_events_are_not_rounded_away():
         "99.9988%",
     ]
     assert words.points(2e-5, 1e-5, 3.4e-5) == ("0.0020", "0.0010 to 0.0034")
+
+
+@pytest.mark.parametrize("signal", [KeyboardInterrupt, TimeoutError])
+def test_an_interruption_stops_the_report(ohio, tmp_path, monkeypatch, signal):
+    def interrupted(*_):
+        raise signal
+
+    monkeypatch.setattr(analyses, "avg_comparisons", interrupted)
+    with pytest.raises(signal):
+        page(limen.fit(FORMULA, ohio), tmp_path)
+    assert not list(tmp_path.iterdir())

@@ -63,6 +63,8 @@ def attempt(what: str, work: Callable[[], T]) -> T | Text:
     """The result, or a paragraph that says why there is none. One part never costs the page."""
     try:
         return work()
+    except TimeoutError:  # a caller's alarm, which must stop the page as Ctrl-C does
+        raise
     except LimenError as error:
         reason = str(error)
     except Exception as error:  # the fit may have taken an hour

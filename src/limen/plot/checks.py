@@ -1,4 +1,4 @@
-"""A plot for each check of `diagnose`. Each takes a fit, or a diagnosis to save repeating it."""
+"""A plot for each check of `diagnose`. Each takes a fit, or its diagnosis."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from limen.diagnostics.calibration import OVERALL
-from limen.diagnostics.diagnose import Diagnosis, diagnose
+from limen.diagnostics.diagnose import Diagnosis, diagnose, require_data
 from limen.errors import LimenError
 from limen.model.fit import Fit
 from limen.plot import canvas
@@ -169,7 +169,12 @@ def residuals(fit: Fit | Diagnosis, *, ax: Axes | None = None) -> Axes:
 
 
 def _diagnosis(fit: Fit | Diagnosis) -> Diagnosis:
-    return fit if isinstance(fit, Diagnosis) else diagnose(fit)
+    if isinstance(fit, Diagnosis):
+        return fit
+    require_data(fit, "diagnose")
+    if "diagnosis" not in fit.derived:  # several plots of one fit share it
+        fit.derived["diagnosis"] = diagnose(fit)
+    return fit.derived["diagnosis"]
 
 
 def _table(fit: Fit | Diagnosis, check: str, name: str) -> pd.DataFrame:
