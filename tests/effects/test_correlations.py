@@ -115,3 +115,9 @@ def test_rounding_gives_a_perfect_correlation_no_interval(seed):
     for table in (limen.correlogram(fit), limen.correlations(fit, [0], [1])):
         perfect = table[table.estimate > 1 - 1e-9]
         assert perfect.conf_low.tolist() == pytest.approx([1])
+
+
+def test_a_missing_covariate_leaves_the_liability_scale_its_interval(ohio):
+    fit, rows = limen.fit("resp ~ age + smoke + (1 | id)", ohio), ohio[:1]
+    whole, lacking = (limen.correlations(fit, rows, rows.assign(age=age)) for age in (0, np.nan))
+    np.testing.assert_allclose(lacking.conf_low, [*whole.conf_low[:2], np.nan])

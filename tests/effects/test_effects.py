@@ -346,3 +346,14 @@ def test_marginal_coefficients_by_group():
         limen.marginal_coefficients(fit, data[data.treated == 0])
     exact = limen.marginal_coefficients(fitted()[1], by="treated").estimate
     assert exact.tolist() == limen.marginal_coefficients(fitted()[1]).estimate.tolist() * 2
+
+
+@pytest.mark.parametrize("term", ["log(dose)", "I(dose ** 0.1)", "log(dose) + I(dose * 1e-6)"])
+def test_slopes_in_a_variable_of_many_magnitudes(term):
+    data, _ = study(groups=80, seed=1)
+    data["dose"] = np.exp(4 * data.x)
+    fit = limen.fit(f"y ~ {term} + (1 | g)", data)
+    up, down = (fit.predict(data.assign(dose=data.dose * k)) for k in (1 + 1e-5, 1 - 1e-5))
+    right = (up - down) / (2e-5 * data.dose)
+    np.testing.assert_allclose(limen.slopes(fit, "dose").estimate, right, rtol=1e-5, atol=1e-12)
+    assert limen.avg_slopes(fit).estimate[0] == pytest.approx(right.mean())

@@ -14,6 +14,7 @@ from limen.arrays import Bools, Floats, Ints, distinct
 from limen.errors import DataError, LimenError, suggestion, warn
 from limen.formula import Rows
 from limen.formula.columns import Column
+from limen.formula.dates import days
 from limen.formula.sample import read_weights
 from limen.formula.schema import find_columns, read_as
 from limen.io import read_table
@@ -76,6 +77,11 @@ class Cases:
             storage = self.fit.structure.schema.variables[name].storage
             self._read[name] = read_as(name, self._found.get(name), storage, len(self.rows))
         return self._read[name]
+
+    def numbers(self, name: str) -> Floats:
+        """A variable that is not a factor; a date, in days."""
+        column: Any = self.variable(name)
+        return days(column) if column.dtype.kind == "M" else column.astype(np.float64, copy=False)
 
     @cached_property
     def complete(self) -> Bools:

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from limen.effects.cases import Cases
-from limen.effects.contrasts import choose_variables, contrasts, derivative
+from limen.effects.contrasts import choose_variables, contrasts
 from limen.effects.evaluation import Target
 from limen.effects.intervals import Method
+from limen.effects.steps import derivative
 from limen.effects.tabulation import COMPARISONS, tabulate
 from limen.errors import LimenError, require_choice
 from limen.model.fit import Fit, require_fit

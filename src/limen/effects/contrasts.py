@@ -1,4 +1,4 @@
-"""The changes in a variable that comparisons and slopes set against each other."""
+"""The changes in a variable that comparisons set against each other."""
 
 from __future__ import annotations
 
@@ -15,15 +15,10 @@ from limen.arrays import Floats
 from limen.effects.cases import ACTIVE_ROLES, Cases, predictors
 from limen.effects.scenarios import OBSERVED, Scenario
 from limen.errors import LimenError, require_choice, suggestion
-from limen.formula import parse_formula
 from limen.formula.columns import Column, missing
-from limen.formula.dates import days
-from limen.formula.functions import plain_name
 from limen.formula.labels import label_text
 from limen.formula.schema import read_as
-from limen.formula.tree import COMPARISONS
 
-_JUMPS = {*COMPARISONS, "//", "%", "sign", "floor", "ceil", "round"}
 _PAIRINGS = {
     "reference": lambda values: [(values[0], other) for other in values[1:]],
     "sequential": lambda values: list(itertools.pairwise(values)),
@@ -80,14 +75,14 @@ def contrasts(cases: Cases, name: str, asked: Any, sign: str, weights: Any) -> l
         pairs = [(0, 1)]
     elif isinstance(asked, str):
         require_choice(f"contrast for {name!r}:", asked, ["sd", "2sd", "iqr", "minmax"])
-        low, high = _span(_numbers(cases, name), cases.weights(weights), asked)
+        low, high = _span(cases.numbers(name), cases.weights(weights), asked)
         ends = (Scenario(name, np.array([end]), True) for end in (low, high))
         return [Contrast(name, f"{high:.4g} {sign} {low:.4g}", *ends)]  # type: ignore[arg-type]
     else:
         step = 1 if asked is None else asked
         if not isinstance(step, int | float | np.number) or not np.isfinite(step):
             raise LimenError(f"The change in {name!r} is {step!r}; give a number, or two values.")
-        raised = Scenario(name, _numbers(cases, name) + step)
+        raised = Scenario(name, cases.numbers(name) + step)
         return [Contrast(name, f"{step:+g}", OBSERVED, raised)]
 
     @functools.cache  # a value in several pairs is worked out once
@@ -98,54 +93,6 @@ def contrasts(cases: Cases, name: str, asked: Any, sign: str, weights: Any) -> l
         Contrast(name, f"{label_text(high)} {sign} {label_text(low)}", held_at(low), held_at(high))
         for low, high in pairs
     ]
-
-
-def derivative(cases: Cases, name: str) -> Contrast:
-    """A central difference, in steps small beside both the variable's spread and its size."""
-    fit, x = cases.fit, _numbers(cases, name)
-    seen = x if cases.fitted or fit.design is None else _numbers(Cases.of(fit, None), name)
-    seen = seen[~np.isnan(seen)]
-    spread = (float(seen.std()) or float(np.abs(seen).max()) or 1.0) if len(seen) else 1.0
-    # A logarithm or a root bends ever faster towards zero.
-    least = spread * (1e-7 if (seen > 0).all() else 1e-2)
-    step = np.maximum(1e-4 * np.clip(np.abs(x), least, spread), 1e-12 * np.abs(x))
-    if _may_jump(fit.formula, name):
-        step = _clear_of_jumps(cases, name, x, step)
-    low, high = x - step, x + step
-    width = high - low
-    return Contrast(name, "dY/dX", *(Scenario(name, end, width=width) for end in (low, high)))
-
-
-def _may_jump(text: str, name: str) -> bool:
-    formula = parse_formula(text)
-    terms = [*formula.fixed, formula.offsets, *(t for part in formula.random for t in part.values)]
-    return any(
-        _JUMPS & set(node.value if node.kind == "chain" else [plain_name(node)])
-        and any(inner.kind == "column" and inner.value == name for inner in node.walk())
-        for term in terms
-        for factor in term
-        for node in factor.walk()
-        if node.kind in ("chain", "call")
-    )
-
-
-def _clear_of_jumps(cases: Cases, name: str, x: Floats, step: Floats) -> Floats:
-    """Shorten a step that straddles a jump. A row that sits on one has no slope."""
-
-    def columns(values: Floats) -> Floats:
-        rows = Scenario(name, values).recode(cases, slice(None))[0]
-        return np.column_stack([rows.fixed, rows.offset, *(term.values for term in rows.terms)])
-
-    long, short = (np.abs(columns(x + h) - columns(x - h)) for h in (step, 1e-4 * step))
-    rounding = 1e-10 * np.abs(columns(x))
-    straddles = (long > 1.1e4 * short + rounding).any(axis=1)
-    sits = (short > 0.5 * long + rounding).any(axis=1)
-    return np.where(sits, np.nan, np.where(straddles, 1e-4 * step, step))
-
-
-def _numbers(cases: Cases, name: str) -> Floats:
-    column: Any = cases.variable(name)
-    return days(column) if column.dtype.kind == "M" else column.astype(np.float64, copy=False)
 
 
 def _value(cases: Cases, name: str, value: Any) -> Column:

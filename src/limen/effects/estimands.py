@@ -138,4 +138,6 @@ def sum_over_rows(
         part = chunk if used is None else used[chunk]
         return work(part, shares[part], grouping.codes[part])
 
-    return reduce(add, target.map_chunks(fit, len(shares if used is None else used), run))
+    # Each run gives a sum for every group, so it should have as many rows.
+    n = len(shares if used is None else used)
+    return reduce(add, target.map_chunks(fit, n, run, least=len(grouping)))

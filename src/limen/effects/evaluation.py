@@ -42,9 +42,12 @@ class Target:
         prediction.check_target(target, given)
         return cls(target, fit.structure.find_terms(given) if target == "specific" else [])
 
-    def map_chunks(self, fit: Fit, n: int, work: Callable[[slice], T]) -> Iterator[T]:
+    def map_chunks(
+        self, fit: Fit, n: int, work: Callable[[slice], T], least: int = 1
+    ) -> Iterator[T]:
         """Do some work on each run of `n` rows, a few runs at a time to keep memory modest."""
-        size, together = min(1 << 14, (1 << 22) // max(len(fit.parameters), 1)), thread_count()
+        size = max(min(1 << 14, (1 << 22) // max(len(fit.parameters), 1)), least)
+        together = thread_count()
         if self.terms:
             # A mixture has many components for a row; a normal posterior is factored for a chunk.
             size, together = 1 << (13 if isinstance(fit.posterior, MixturePosterior) else 17), 1

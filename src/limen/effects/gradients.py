@@ -45,7 +45,8 @@ def row_moves(
         return function(parameters, *sides[:k], moved, *sides[k + 1 :])
 
     slopes = [(shifted(k, _STEP) - shifted(k, -_STEP)) / (2 * _STEP) for k in range(len(sides))]
-    loadings = [product(side.fixed, root[:p]) for side in sides]
+    # A value that a missing covariate leaves defined does not depend on it.
+    loadings = [np.nan_to_num(product(side.fixed, root[:p]), copy=False) for side in sides]
     # Turn the root so that few of its columns move the variance parameters.
     free = p + np.flatnonzero(root[p:].any(axis=1))
     unit = root[free] / np.linalg.norm(root[free], axis=1, keepdims=True)
