@@ -40,9 +40,10 @@ def integrate(
 ) -> None:
     """Integrate each unit.
 
-    `results` gets each unit's number of nodes, log-likelihood and score. The weighted covariance
-    of the scores is added to the lower triangle of `spread`, and each row's curvature moments to
-    `bends`. `tilts` and `atoms` are filled unless empty.
+    `results` gets each unit's number of nodes, log-likelihood and score; or, with no parameters,
+    its effects' means. The weighted covariance of the scores is added to the lower triangle of
+    `spread`, and each row's curvature moments to `bends`. `tilts` and `atoms` are filled unless
+    empty.
     """
     q, size = len(rows) - 3, len(column)
     stride, row_stride = nodes.shape[1] * WIDTH, per_row.shape[1] * WIDTH
@@ -74,6 +75,12 @@ def integrate(
         if len(atoms):
             written = _write_atoms(nodes, count, share, atoms, written)
         if size == 0:
+            for a in range(q):
+                mean = splat(0.0)
+                for b in range(count):
+                    at = b * stride + (COORDINATES + a) * WIDTH
+                    mean += load(nodes, at) * load(nodes, b * stride + WEIGHT * WIDTH)
+                results[u, 2 + a] = lane_sum(mean) * share
             continue
         means = u * results.shape[1] + 2
         for c in range(size):

@@ -81,7 +81,7 @@ class Integrator(ABC):
     def posterior(self, theta: Floats) -> Posterior:
         """The distribution of the random terms given the data."""
 
-    def posterior_means(self, theta: Floats) -> list[Floats]:
-        """Its mean for each term: one row for each node."""
-        posterior = self.posterior(theta)
-        return [posterior.means(t) for t in range(len(posterior.terms))]
+    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+        """How each term's posterior means move along the columns of `axes`, which are about a
+        standard error long. Each array is (nodes, effects, axes)."""
+        return []

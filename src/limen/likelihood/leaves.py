@@ -61,9 +61,12 @@ class Clusters(Level):
         series = np.hstack([results[:, 1:], tilts[:, 1] * sd / [2 * sd**2, 6 * sd**3, 24 * sd**4]])
         return series * np.vander(scale, 5, increasing=True)
 
-    def atoms(self, units: Units) -> list[Atoms]:
+    def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
         self.modes = None  # both passes must start alike, to place the same nodes
-        counts = self._run(units, False)[0][:, 0].astype(np.int64)
+        results = self._run(units, False)[0]
+        if not shaped:
+            return [Atoms(units.cluster, units.weight, np.hstack([units.path, results[:, 2:]]))]
+        counts = results[:, 0].astype(np.int64)
         points = np.empty((counts.sum(), len(self.table) - 2))
         self._run(units, False, atoms=points)
         unit = np.repeat(np.arange(len(units)), counts)
@@ -84,7 +87,7 @@ class Clusters(Level):
         elif self.trend is not None:
             level, slope = self.trend.take(units.cluster, axis=0).T
             modes[:, 0] = level + slope * units.shift
-        results = np.empty((len(units), 2 + size))
+        results = np.empty((len(units), 2 + (size or q)))
         spread = Gram(size)
         bends = np.zeros((triangle(1 + units.path.shape[1] + q) * derive, len(self.outcomes)))
         largest = int((self.starts[1:] - self.starts[:-1]).max())

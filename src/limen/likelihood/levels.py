@@ -58,8 +58,9 @@ class Level(ABC):
         """The same with its derivatives."""
 
     @abstractmethod
-    def atoms(self, units: Units) -> list[Atoms]:
-        """The standardised effects' posterior as weighted points, for this level and each below."""
+    def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
+        """The standardised effects' posterior as weighted points, for this level and each below.
+        Unless `shaped`, the points are few and only their means count."""
 
     def expansion(self, units: Units, scale: Floats) -> Floats:
         """Each unit's log-likelihood at `shift + scale * x`, roughly, as a quartic in `x`."""

@@ -25,6 +25,12 @@ class _Nodes(NamedTuple):
     log_weight: Floats
     share: Floats  # of the unit's posterior, to a few digits
 
+    def join(self, other: _Nodes) -> _Nodes:
+        return _Nodes._make(map(np.concatenate, zip(self, other, strict=True)))
+
+
+_NO_NODES = _Nodes(np.empty(0, dtype=np.int64), *np.empty((3, 0)))
+
 
 @dataclass
 class Enclosing(Level):
@@ -45,13 +51,12 @@ class Enclosing(Level):
     def values(self, units: Units) -> Floats:
         gauss, _, values = self._nodes(units)
         heights = self._inside(units, gauss.unit, gauss.z) + gauss.log_weight
-        own, owner = np.unique(gauss.unit, return_inverse=True)
-        values[own] = log_sum_by(owner, heights, len(own))
-        return values
+        return np.maximum(values, log_sum_by(gauss.unit, heights, len(units)))
 
     def derivatives(self, units: Units) -> Integrals:
         # The inner Hessians need the nodes' shares in advance. All else uses the exact ones.
-        unit, z, log_weight, share = map(np.concatenate, zip(*self._nodes(units)[:2], strict=True))
+        gauss, lattice, _ = self._nodes(units)
+        unit, z, log_weight, share = gauss.join(lattice)
         heights, scores, hessians = [], [], []
         for inside, node, part in self._inner_units(units, unit, z, share):
             integrals = self.inner.derivatives(inside)
@@ -66,10 +71,16 @@ class Enclosing(Level):
         spread = np.einsum("kc,kd->cd", at_nodes * (share * units.weight[unit])[:, None], at_nodes)
         return Integrals(value, score, sum(hessians, spread))
 
-    def atoms(self, units: Units) -> list[Atoms]:
-        unit, z, _, share = self._nodes(units, shaped=True)[1]
+    def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
+        gauss, lattice, _ = self._nodes(units, shaped)
+        heights = self._inside(units, gauss.unit, gauss.z) + gauss.log_weight
+        share = np.exp(heights - log_sum_by(gauss.unit, heights, len(units))[gauss.unit])
+        unit, z, _, share = gauss._replace(share=share).join(lattice)
         effects = np.column_stack([units.path[unit], z])
-        below = [self.inner.atoms(part) for part, _, _ in self._inner_units(units, unit, z, share)]
+        below = [
+            self.inner.atoms(part, shaped)
+            for part, _, _ in self._inner_units(units, unit, z, share)
+        ]
         own = Atoms(units.cluster[unit], units.weight[unit] * share, effects)
         return [own, *map(Atoms.join, zip(*below, strict=True))]
 
@@ -98,24 +109,24 @@ class Enclosing(Level):
 
     def _nodes(self, units: Units, shaped: bool = False) -> tuple[_Nodes, _Nodes, Floats]:
         """Gauss-Hermite nodes for the nearly normal units, unless their shape is wanted. Then
-        lattices for the rest, with the log-likelihoods of those."""
+        lattices for the rest, with their log-likelihoods (-inf for the others)."""
         precision, pull = self.last[units.cluster].T
         width = 1 / np.sqrt(1 + self.sd**2 * precision)
         mode = self.sd * (pull - precision * units.shift) * width**2
         peaks = Peaks(mode, width, *np.zeros((2, len(units))))
         counts = np.zeros(len(units), dtype=np.int64) if shaped else self._survey(units, peaks)
-        gauss, rest, values = _Nodes(*peaks.nodes(counts)), np.flatnonzero(counts == 0), 0 * mode
-        lattice = _Nodes(*(field[:0] for field in gauss))
+        gauss, rest = _Nodes(*peaks.nodes(counts)), np.flatnonzero(counts == 0)
+        lattice, values = _NO_NODES, np.full(len(units), -np.inf)
         if len(rest):
 
             def log_posterior(owner: Ints, z: Floats) -> Floats:
                 return self._inside(units, rest[owner], z) - 0.5 * z**2
 
             guess = mode[rest], width[rest]
-            owner, *found, values[rest] = lay_lattices(
+            owner, z, log_weight, share, values[rest] = lay_lattices(
                 log_posterior, *guess, self.rule, self.sd, self.blur
             )
-            lattice, (mode[rest], width[rest]) = _Nodes(rest[owner], *found), guess
+            lattice, (mode[rest], width[rest]) = _Nodes(rest[owner], z, log_weight, share), guess
         if abs(self.sd) > 0.01:
             precision = np.maximum(width**-2 - 1, 0.0) / self.sd**2
             pull = mode / self.sd + precision * (units.shift + self.sd * mode)

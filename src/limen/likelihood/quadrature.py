@@ -162,11 +162,11 @@ class Quadrature(Integrator):
         return True
 
     def rehearsal(self) -> Integrator | None:
-        if self.scout:
-            return self.scout()
+        if self.serial:  # a few series say too little about their variance
+            return self.scout() if self.scout else None
         top = self.hierarchy.keys(self.problem)[0]
         clusters = sum(len(block.weight) for block in self.blocks)
-        every = min(len(top) // (1_500 if self.serial else 5_000), clusters // 100, 40) | 1
+        every = min(len(top) // 5_000, clusters // 100, 40) | 1
         if every < 5:
             return None
         return Quadrature(self.problem.subset(np.flatnonzero(top % every == 0)), self.hierarchy)
@@ -181,14 +181,14 @@ class Quadrature(Integrator):
         weights = np.concatenate([block.weight for block in self.blocks])
         return np.concatenate(scores)[:, np.argsort(self.position)], weights
 
-    def posterior(self, theta: Floats) -> MixturePosterior:
+    def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
         problem, (outer, leaf) = self.problem, (self.hierarchy.outer, self.hierarchy.leaf)
         members = [outer[: d + 1] for d in range(len(outer))] + [outer + leaf * (1 + self.serial)]
         nodes = tuple(problem.nodes(t).rows for t in range(len(problem.charts)))
 
         def one(block: Block, level: Level) -> list[Table]:
             tables = []
-            atoms: list[Atoms] = level.atoms(block.units(np.ones(len(block.weight))))
+            atoms: list[Atoms] = level.atoms(block.units(np.ones(len(block.weight))), shaped)
             for d, (terms, points) in enumerate(zip(members, atoms, strict=True)):
                 root = block_diag(*(problem.charts[t].root(theta) for t in terms))
                 depth = len(block.cuts) - 1 if d == len(outer) else d
@@ -199,6 +199,20 @@ class Quadrature(Integrator):
         terms = tuple(chart.term for chart in problem.charts)
         values = tuple(chart.reported(theta) for chart in problem.charts)
         return MixturePosterior(terms, values, nodes, tables)
+
+    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+        # A step must be long enough to rise above the rule's noise.
+        steps = np.clip(0.003 / (np.linalg.norm(axes, axis=0) + 1e-300), 0.02, 1.0)
+        centre, *moved = (
+            [posterior.means(t) for t in range(len(posterior.terms))]
+            for posterior in (
+                self.posterior(at, False) for at in [theta, *theta + (axes * steps).T]
+            )
+        )
+        return [
+            np.stack([means[t] - own for means in moved], axis=-1) / steps
+            for t, own in enumerate(centre)
+        ]
 
     def _lineage(self, block: Block, depth: int, terms: tuple[int, ...]) -> Ints:
         """For each group at a depth, its node in each of the terms."""

@@ -80,10 +80,17 @@ class Series(Level):
         hessian[:size, :size] -= self.outcomes.information(self.column, self.coordinate, bends)
         return Integrals(results[:, 1], results[:, 2:], hessian)
 
-    def atoms(self, units: Units) -> list[Atoms]:
+    def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
         time, unit = members(self.series, units.cluster)
         points = np.zeros((len(time), 3, len(self.grid)))
         self._run(units, 1, points)
+        if not shaped:
+            means = np.einsum("tk,k->t", points[:, 0], self.grid)
+            return [
+                Atoms(
+                    time, units.weight[unit], np.column_stack([units.path[unit], means, 0 * means])
+                )
+            ]
         weight = points[:, 0] * units.weight[unit, None]
         at, k = np.nonzero(weight > 1e-11)
         following, square = points[at, 1, k], points[at, 2, k]

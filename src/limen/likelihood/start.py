@@ -7,12 +7,11 @@ import numpy as np
 from limen.arrays import Floats
 from limen.errors import SeparationError
 from limen.likelihood.chart import Chart
-from limen.likelihood.hierarchy import nests_within
 from limen.likelihood.independent import Independent
+from limen.likelihood.moments import variance_shares
 from limen.likelihood.penalty import Penalty
 from limen.likelihood.problem import Problem
 
-_MOMENT_ROWS = 90_000  # above this, a rehearsal on some of the clusters is the better start
 _ROWS = 4_000  # enough to show that larger data are not separated
 
 
@@ -29,40 +28,11 @@ def starting_values(problem: Problem, names: tuple[str, ...], penalty: Penalty |
         raise _separation(problem, names, coefficients, covariance, penalty)
     if not problem.charts:
         return coefficients
-    shares = _variance_shares(problem, coefficients)
+    shares, phi = variance_shares(problem, coefficients)
     widen = 1 / math.sqrt(1 - shares.sum())
     sds = np.sqrt(shares * problem.link.error_variance) * widen
-    return np.concatenate([coefficients * widen, *map(Chart.start, problem.charts, sds)])
-
-
-def _variance_shares(problem: Problem, beta: Floats) -> Floats:
-    """Each term's share of the liability's variance; for an intercept, from the products of
-    residuals within its groups."""
-    sample, link = problem.sample, problem.link
-    shares = np.full(len(problem.charts), 0.45 / len(problem.charts))
-    plain = [
-        t for t, c in enumerate(problem.charts) if c.term.effects[0] == "Intercept" and not c.shape
-    ]
-    if not plain or len(sample) > _MOMENT_ROWS:
-        return shares
-    eta = np.einsum("np,p->n", sample.rows.fixed, problem.fixed.basis @ beta) + sample.rows.offset
-    p, q, density = link.average_tails(eta, 0.0, 1)
-    rate, copies = density / (p * q + 1e-300), 1.0 if sample.weights is None else sample.weights
-    events, trials = sample.successes * copies, sample.trials * copies
-    residual, weight = (events - trials * p) * rate, density * rate
-    own = ((events * q * q + (trials - events) * p * p) * rate**2).sum(), (trials * weight**2).sum()
-    codes, pairs = [rows.codes for rows in sample.rows.terms], dict[int, Floats]()
-    for t in sorted(plain, key=lambda t: -codes[t].max()):
-        inside = [s for s in pairs if nests_within(codes[s], codes[t])]
-        pairs[t] = np.array(
-            [(np.bincount(codes[t], x) ** 2).sum() for x in (residual, trials * weight)]
-        )
-        above, below = pairs[t] - (pairs[inside[-1]] if inside else own)
-        shares[t] = above / (below + 1e-300) / link.error_variance
-        if inside:  # the finer term's pairs shared this one too
-            shares[inside[-1]] -= shares[t]
-    shares = np.clip(np.nan_to_num(shares), 0.02, 0.8)
-    return shares * min(0.85 / shares.sum(), 1.0)
+    start = np.concatenate([coefficients * widen, *map(Chart.start, problem.charts, sds)])
+    return start if phi is None else np.append(start[:-1], phi)
 
 
 def _fit(problem: Problem, penalty: Penalty | None) -> tuple[Floats, Floats | None]:

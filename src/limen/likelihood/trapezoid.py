@@ -33,8 +33,9 @@ def lay_lattices(
     return owner, z, weight[owner] - 0.5 * z**2, share, total + spacing
 
 
+@np.errstate(divide="ignore")
 def log_sum_by(owner: Ints, logs: Floats, size: int) -> Floats:
-    """The log of the sum of the exponentials within each group."""
+    """The log of the sum of the exponentials within each group; -inf for an empty one."""
     top = np.full(size, -np.inf)
     np.maximum.at(top, owner, logs)
     return top + np.log(np.bincount(owner, np.exp(logs - top[owner]), size))

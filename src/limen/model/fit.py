@@ -16,6 +16,7 @@ from limen.arrays import Floats, Ints
 from limen.errors import LimenError
 from limen.formula import Design, Rows
 from limen.io import read_table
+from limen.kernels.threads import even_chunks, map_chunks
 from limen.likelihood.estimate import Estimate
 from limen.model import prediction, restoring, tables, uncertainty
 from limen.model.overview import overview
@@ -229,8 +230,15 @@ class Fit:
         array([0.133, 0.166])
         """
         rows = self.encode(newdata, self.structure.find_terms(given) * (target == "specific"))
-        mixture = self.random_part(rows, target, given)
-        values = prediction.probability(self.structure, self.parameters, rows, mixture)
+        prediction.check_target(target, given)
+        size = self.posterior.rows_at_once if target == "specific" else 1 << 15
+
+        def chunk(start: int, stop: int) -> Floats:
+            some = rows[start:stop]
+            mixture = self.random_part(some, target, given)
+            return prediction.probability(self.structure, self.parameters, some, mixture)
+
+        values = np.concatenate(map_chunks(chunk, even_chunks(len(rows), size)))
         if newdata is not None or (design := self.require_design()).n_input == len(rows):
             return values
         padded = np.full(design.n_input, np.nan)

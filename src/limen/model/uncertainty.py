@@ -9,7 +9,6 @@ import numpy as np
 from limen.arrays import Floats
 from limen.errors import LimenError
 from limen.likelihood.estimate import Estimate
-from limen.likelihood.mixing.integrator import Mixing
 from limen.likelihood.profile import profile_limits
 from limen.model.structure import Structure
 from limen.model.tables import undefined
@@ -56,12 +55,4 @@ def posterior(estimate: Estimate) -> Posterior:
 
 def sensitivity(estimate: Estimate) -> tuple[Floats, ...]:
     """Derivatives of each term's posterior means, shaped (nodes, effects, directions)."""
-    integrator, step = estimate.integrator, 0.02  # in standard errors
-    if isinstance(integrator, Mixing):
-        return (integrator.equivalent_moves(estimate.theta, estimate.root)[:, None],)
-    centre = integrator.posterior_means(estimate.theta)
-    moved = [integrator.posterior_means(estimate.theta + step * axis) for axis in estimate.root.T]
-    return tuple(
-        np.stack([means[t] - own for means in moved], axis=-1) / step
-        for t, own in enumerate(centre)
-    )
+    return tuple(estimate.integrator.posterior_moves(estimate.theta, estimate.root))

@@ -45,6 +45,11 @@ class Posterior:
     values: tuple[Floats, ...]
     nodes: tuple[TermRows, ...]
 
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows it is best to ask `mixture` for."""
+        return 1 << 20
+
     def means(self, t: int) -> Floats:
         """The mean of term `t`'s effects: one row for each node."""
         raise NotImplementedError

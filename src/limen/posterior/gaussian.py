@@ -9,7 +9,7 @@ import numpy as np
 
 from limen.arrays import Floats, Ints
 from limen.formula import TermRows
-from limen.linalg import Factor, Stencil
+from limen.linalg import Factor, Stencil, System
 from limen.posterior.base import Posterior
 from limen.posterior.latents import Latents
 from limen.terms import Grouped, Term
@@ -38,21 +38,47 @@ class GaussianPosterior(Posterior):
         site_designs: list[Floats],
         precision: Floats,
         pull: Floats,
+        analysed: tuple[Latents, System] | None = None,
     ) -> GaussianPosterior:
-        """Condition on normal pseudo-observations with this precision and precision times mean."""
-        latents = Latents(terms, nodes)
+        """Condition on normal pseudo-observations with this precision and precision times mean.
+        A solver that has `analysed` the same sites saves doing so again."""
+        latents = analysed[0] if analysed else Latents(terms, nodes)
         index = np.hstack([latents.index(t, node[:, None]) for t, node in enumerate(site_nodes)])
         parts = zip(terms, values, site_designs, strict=True)
         loading = np.hstack([design @ term.root(value) for term, value, design in parts])
         posterior = cls(terms, values, nodes, index, loading, precision, np.empty(latents.size))
         posterior.__dict__["_latents"] = latents
-        pulled = Stencil(index, loading, latents.size).transposed(pull)
-        posterior.mean[:] = posterior.factor().solve(pulled)
+        if analysed:
+            posterior.__dict__["_system"] = analysed[1]
+        posterior.mean[:] = posterior._solve(pull)
         return posterior
 
     @cached_property
     def _latents(self) -> Latents:
         return Latents(self.terms, self.nodes)
+
+    @cached_property
+    def _system(self) -> System:
+        return self._latents.system([self.index])
+
+    def _solve(self, pull: Floats) -> Floats:
+        return self.factor().solve(
+            Stencil(self.index, self.loading, self._latents.size).transposed(pull)
+        )
+
+    def pulled(self, pulls: Floats) -> list[Floats]:
+        """How far each column of pulls on the sites moves each term's means."""
+        moves = self._solve(pulls)
+        return [
+            np.einsum(
+                "ab,nbc->nac",
+                term.root(value),
+                moves[self._latents.span(t)].reshape(len(nodes.codes), len(term.effects), -1),
+            )
+            for t, (term, value, nodes) in enumerate(
+                zip(self.terms, self.values, self.nodes, strict=True)
+            )
+        ]
 
     def factor(self, query: Stencil | None = None) -> Factor:
         """A query joins as rows of no precision, which puts its variances on the pattern."""
@@ -67,7 +93,8 @@ class GaussianPosterior(Posterior):
         if query is not None:
             rows.append((query.index, query.weight, np.zeros(len(query.index))))
         indices, weights, precisions = map(list, zip(*rows, strict=True))
-        return latents.system(indices).factor(weights + priors, precisions + [None] * len(priors))
+        system = self._system if query is None else latents.system(indices)
+        return system.factor(weights + priors, precisions + [None] * len(priors))
 
     def means(self, t: int) -> Floats:
         root = self.terms[t].root(self.values[t])

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, members
+from limen.arrays import Floats, Ints
 from limen.posterior.base import Posterior
 from limen.posterior.table import Table
 from limen.terms.base import Interpolation
+
+_COMPONENTS = 1 << 17  # about as many as stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +19,11 @@ class MixturePosterior(Posterior):
     """One table for each level, from the outermost in."""
 
     tables: tuple[Table, ...]
+
+    @property
+    def rows_at_once(self) -> int:
+        components = max(len(table.weight) / len(table.lineage) for table in self.tables)
+        return max(int(_COMPONENTS / components), 1_024)
 
     def means(self, t: int) -> Floats:
         return self._moments(t)[0]
@@ -31,7 +38,7 @@ class MixturePosterior(Posterior):
     def _moments(self, t: int) -> tuple[Floats, Floats]:
         table = next(table for table in self.tables if t in table.terms)
         slot = table.terms.index(t)
-        order = np.argsort(table.lineage[:, slot])
+        order = table.units[slot]
         mean, variance = table.moments(self._slots(table)[slot])
         return mean[order], variance[order]
 
@@ -43,13 +50,12 @@ class MixturePosterior(Posterior):
         n = len(next(iter(designs.values())))
         pending = {t: link.stencil.weight.copy() for t, link in links.items()}
         shaped, extra_mean, extra_variance = np.zeros(n, dtype=bool), np.zeros(n), np.zeros(n)
-        parts = []
+        chosen = []
         for level, table in reversed(list(enumerate(self.tables))):
             above = self.tables[level - 1].terms if level else ()
             for t in dict.fromkeys(t for t in table.terms if t in links and t not in above):
                 rows = np.flatnonzero(pending[t].any(axis=1))
-                unit_of_node = np.argsort(table.lineage[:, table.terms.index(t)])
-                unit = unit_of_node[links[t].stencil.index[rows, 0]]
+                unit = table.units[table.terms.index(t)][links[t].stencil.index[rows, 0]]
                 loading = np.zeros((len(rows), table.mean.shape[1]))
                 for s, nodes, slot in zip(
                     table.terms, table.lineage[unit].T, self._slots(table), strict=True
@@ -58,21 +64,21 @@ class MixturePosterior(Posterior):
                         taken = pending[s][rows] * (links[s].stencil.index[rows] == nodes[:, None])
                         pending[s][rows] -= taken
                         loading[:, slot] = designs[s][rows] * taken.sum(axis=1, keepdims=True)
-                k, owner = members(table.starts, unit)
-                weight, mean = table.weight[k], np.einsum("kd,kd->k", table.mean[k], loading[owner])
-                variance = np.einsum("ra,rab,rb->r", loading, table.covariance[unit], loading)[
-                    owner
-                ]
-                row, first = rows[owner], ~shaped[rows[owner]]
-                parts.append((row[first], weight[first], mean[first], variance[first]))
-                weight = np.where(first, 0.0, weight)
+                later = shaped[rows]
+                chosen.append((table, rows[~later], unit[~later], loading[~later]))
+                sizes, weight, mean, variance = table.project(unit[later], loading[later])
+                row = rows[later].repeat(sizes)
                 centre = np.bincount(row, weight * mean, n)
                 extra_mean += centre
-                extra_variance += np.bincount(
-                    row, weight * (variance + (mean - centre[row]) ** 2), n
-                )
+                extra_variance += np.bincount(row, weight * (mean - centre[row]) ** 2, n)
+                extra_variance[rows[later]] += variance
                 shaped[rows] = True
         rest = np.flatnonzero(~shaped)
-        parts.append((rest, np.ones(len(rest)), np.zeros(len(rest)), np.zeros(len(rest))))
+        parts = [(rest, np.ones(len(rest)), np.zeros(len(rest)), np.zeros(len(rest)))]
+        for table, rows, unit, loading in chosen:
+            sizes, weight, mean, variance = table.project(unit, loading)
+            mean += extra_mean[rows].repeat(sizes)
+            variance += extra_variance[rows]
+            parts.append((rows.repeat(sizes), weight, mean, variance.repeat(sizes)))
         row, weight, mean, variance = map(np.concatenate, zip(*parts, strict=True))
-        return row, weight, mean + extra_mean[row], variance + extra_variance[row]
+        return row, weight, mean, variance

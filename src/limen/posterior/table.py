@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, distinct, starts_of, sum_by
+from limen.arrays import Floats, Ints, distinct, runs, starts_of, sum_by
 
 _BIN = 0.35  # in posterior standard deviations
 
@@ -75,6 +76,22 @@ class Table:
         fields = ((p.lineage, np.diff(p.starts), p.weight, p.mean, p.covariance) for p in parts)
         lineage, sizes, *rest = map(np.concatenate, zip(*fields, strict=True))
         return cls(parts[0].terms, lineage, starts_of(sizes), *rest)
+
+    @cached_property
+    def units(self) -> Ints:
+        """For each of `terms` whose nodes are this table's units, the unit at each node."""
+        return np.argsort(self.lineage.T, axis=1)
+
+    def project(self, unit: Ints, loading: Floats) -> tuple[Ints, Floats, Floats, Floats]:
+        """A linear combination at each of some units: its number of components, their weights and
+        means, and the variance that they share."""
+        sizes = self.starts[unit + 1] - self.starts[unit]
+        k = runs(self.starts[unit], sizes)
+        mean = np.zeros(len(k))
+        for values, factor in zip(self.mean.take(k, axis=0).T, loading.T, strict=True):
+            mean += values * factor.repeat(sizes)
+        variance = np.einsum("ra,rab,rb->r", loading, self.covariance[unit], loading)
+        return sizes, self.weight.take(k), mean, variance
 
     def moments(self, dimensions: slice) -> tuple[Floats, Floats]:
         """Each unit's mean and variance in some dimensions."""

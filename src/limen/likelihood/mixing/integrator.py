@@ -151,7 +151,7 @@ class Mixing(Quadrature):
     def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
         return np.concatenate([scores for _, scores in self._derivatives(theta)]), self.weights
 
-    def posterior(self, theta: Floats) -> MixturePosterior:
+    def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
         problem, psi = self.problem, theta[self.problem.rank :]
         components = problem.distribution.mixture(psi)
 
@@ -160,7 +160,7 @@ class Mixing(Quadrature):
             for (level, units), mean, sd in zip(
                 levels, components.mean, components.sd, strict=True
             ):
-                (atoms,) = level.atoms(units)
+                (atoms,) = level.atoms(units, shaped)
                 parts.append(replace(atoms, effects=mean + sd * atoms.effects))
             atoms = Atoms.join(parts)
             order = np.argsort(atoms.unit, kind="stable")
@@ -171,7 +171,7 @@ class Mixing(Quadrature):
         table = Table.join(self._map(one))
         return MixturePosterior((problem.charts[0].term,), (values,), (nodes,), (table,))
 
-    def equivalent_moves(self, theta: Floats, axes: Floats) -> Floats:
+    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
         """Along each axis, the shift of each posterior that would move its cluster's probability
         as much. The posterior mean will not do: a far component moves it and changes nothing."""
         problem, step = self.problem, 0.01
@@ -189,7 +189,8 @@ class Mixing(Quadrature):
 
         p, slope = averages(theta)
         moves = np.array([averages(theta + step * axis)[0] - p for axis in axes.T]).T / step
-        return moves / np.maximum(slope, 1e-10)[:, None] - design @ axes[: problem.rank]
+        shifts = moves / np.maximum(slope, 1e-10)[:, None] - design @ axes[: problem.rank]
+        return [shifts[:, None]]
 
 
 def _differences(function: Callable[[Floats], Floats], at: Floats) -> tuple[Floats, Floats]:

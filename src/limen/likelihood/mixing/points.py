@@ -35,5 +35,5 @@ class MassPoint(Level):
         )
         return Integrals(self.values(units), score.T[units.cluster], hessian)
 
-    def atoms(self, units: Units) -> list[Atoms]:
+    def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
         return [Atoms(units.cluster, units.weight, np.zeros((len(units), 1)))]

@@ -21,6 +21,7 @@ from limen.posterior import GaussianPosterior
 from limen.terms import Spatial
 
 LARGEST_DENSE_FIELD = 1_000  # sites
+_STEP = 1e-3
 
 
 class Propagation(Integrator):
@@ -109,17 +110,26 @@ class Propagation(Integrator):
         state = self.solve(theta, 1e-4)
         return self._posterior(theta, state.precision, state.pull)
 
-    def posterior_means(self, theta: Floats) -> list[Floats]:
-        if self.last is None or np.abs(theta - self.last.state.theta).max() > 0.1:
-            self.evaluate(theta)
-        assert self.last is not None
-        posterior = self._posterior(theta, *self.last.predict(theta))
-        return [posterior.means(t) for t in range(len(posterior.terms))]
+    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+        response, p = self.polish(theta), self.problem.rank
+        centre = self._posterior(theta, *response.predict(theta))
+        # The coefficients act only through the sites' pull, so one factor serves them all.
+        moves = [centre.pulled(response.force[:, :p])]
+        for step in _STEP * np.eye(len(theta))[p:]:
+            moved = self._posterior(theta + step, *response.predict(theta + step))
+            moves.append(
+                [
+                    (moved.means(t) - centre.means(t))[..., None] / _STEP
+                    for t in range(len(centre.terms))
+                ]
+            )
+        return [np.concatenate(own, axis=-1) @ axes for own in zip(*moves, strict=True)]
 
     def _posterior(self, theta: Floats, precision: Floats, pull: Floats) -> GaussianPosterior:
-        charts, sites = self.problem.charts, self.sites
+        charts, sites, solver = self.problem.charts, self.sites, self.solver
         terms, values = tuple(c.term for c in charts), tuple(c.reported(theta) for c in charts)
         nodes = tuple(self.problem.nodes(t).rows for t in range(len(charts)))
+        analysed = (solver.latents, solver.system) if isinstance(solver, Latent) else None
         return GaussianPosterior.of_sites(
-            terms, values, nodes, sites.nodes, sites.designs, precision, pull
+            terms, values, nodes, sites.nodes, sites.designs, precision, pull, analysed
         )
