@@ -188,10 +188,7 @@ class Fit:
         if newdata is None:
             return self.require_design().sample.rows
         schema = self.structure.schema
-        labels = [
-            name for name, variable in schema.variables.items() if variable.storage == "label"
-        ]
-        frame = read_table(newdata, columns=list(schema.variables), labels=labels)
+        frame = read_table(newdata, columns=list(schema.variables), labels=schema.label_columns)
         self.structure.require_places(frame, given)
         return schema.encode(frame)
 

@@ -98,18 +98,20 @@ def averages(
     p, q, *slopes = structure.link.average_tails(mean, whole.variance, 2 * gradient)
     if not gradient:
         return Averages(whole.average(p), whole.average(q), np.empty(0), np.empty(0), {})
-    others = {}
+    second, others = whole.average(slopes[1]), {}
     for j, step in _steps(structure, parameters).items():
         move = step * (np.arange(len(parameters)) == j)
-        up, down = (components(structure, parameters + m, rows, mixture) for m in (move, -move))
-        change = 0.5 * slopes[1] * (up.variance - down.variance)
-        if up.mean is not down.mean:
+        if structure.distribution:
+            up, down = (components(structure, parameters + m, rows, mixture) for m in (move, -move))
+            change = 0.5 * slopes[1] * (up.variance - down.variance)
             change += slopes[0] * (up.mean - down.mean)
-        if up.weight is not down.weight:
             change += p * (up.weight - down.weight) / np.maximum(whole.weight, 1e-300)
-        others[j] = whole.average(change) / (2 * step)
-    p, q, first, second = map(whole.average, (p, q, *slopes))
-    return Averages(p, q, first, second, others)
+            others[j] = whole.average(change) / (2 * step)
+        else:  # only one term's variance changes, and alike for all of a row's components
+            t = next(t for t, span in enumerate(structure.spans) if j < span.stop)
+            more, less = (structure.variance(parameters + m, rows, [t]) for m in (move, -move))
+            others[j] = (more - less) * second * (~mixture.known[:, t] / (4 * step))
+    return Averages(whole.average(p), whole.average(q), whole.average(slopes[0]), second, others)
 
 
 def _steps(structure: Structure, parameters: Floats) -> dict[int, float]:

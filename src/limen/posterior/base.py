@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,8 +28,14 @@ class Mixture:
     variance: Floats
     known: Bools
 
+    @cached_property
+    def _one_each(self) -> bool:
+        return len(self.row) == len(self.known) and bool((self.row[1:] > self.row[:-1]).all())
+
     def average(self, values: Floats) -> Floats:
         """Each row's expectation of something that has one value for each component."""
+        if self._one_each:
+            return values
         return np.bincount(self.row, self.weight * values, len(self.known)).astype(float)
 
     def moments(self) -> tuple[Floats, Floats]:

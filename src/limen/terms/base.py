@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import reduce
+from operator import add, mul
 from typing import Literal
 
 import numpy as np
@@ -80,8 +82,10 @@ class Term(ABC):
 
     def variance(self, values: Floats, rows: TermRows) -> Floats:
         """The variance that the term adds to each row."""
-        loading = np.einsum("...a,ab->...b", self.design(rows), self.root(values))
-        return np.einsum("...b,...b->...", loading, loading)
+        effects = np.moveaxis(self.design(rows), -1, 0)
+        # Column by column: there are too few for a matrix product to pay.
+        loadings = (reduce(add, map(mul, effects, column)) for column in self.root(values).T)
+        return reduce(add, map(np.square, loadings))
 
     def covariance(self, values: Floats, rows: TermRows, others: TermRows) -> Floats:
         """The covariance of `rows` with `others`, row against row; leading axes broadcast."""
