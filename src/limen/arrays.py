@@ -49,6 +49,28 @@ def summing(group: Ints, size: int, weights: NDArray | None = None) -> Any:
     return csc_array((values, group.ravel(), np.arange(n + 1) * k), shape=(size, n))
 
 
+def sort_rows(keys: list[Ints]) -> Ints:
+    """An order of the rows in which every group of every level is contiguous."""
+    inner = keys[-1]
+    if len(keys) > 1:
+        example = np.zeros(inner.max() + 1, dtype=np.int64)
+        example[inner] = np.arange(len(inner))
+        order = np.lexsort([np.arange(len(example)), *(key[example] for key in keys[-2::-1])])
+        inner = np.argsort(order)[inner]
+    index = np.arange(len(inner))
+    if (inner[1:] >= inner[:-1]).all():
+        return index
+    # Sorting packed pairs is stable, and several times quicker than an argsort.
+    packed = inner << 32 | index
+    packed.sort()
+    return np.bitwise_and(packed, (1 << 32) - 1, out=packed)
+
+
+def run_starts(key: Ints | Floats) -> Ints:
+    """Where each run of equal values begins, with the end of the last."""
+    return np.concatenate([[0], np.flatnonzero(key[1:] != key[:-1]) + 1, [len(key)]])
+
+
 def distinct(*columns: NDArray) -> tuple[Ints, Ints]:
     """One row for each distinct combination, in sorted order, and each row's combination."""
     code, size = np.zeros(len(columns[0]), dtype=np.int64), 1

@@ -11,7 +11,7 @@ from limen.arrays import Floats
 from limen.errors import LimenError
 from limen.likelihood.clusters import Clusters, relabel, write_out
 from limen.likelihood.problem import Problem
-from limen.model.prediction import simulate
+from limen.model.simulation import simulate
 from limen.model.structure import Structure
 
 

@@ -7,7 +7,7 @@ from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.independent import Independent
 from limen.likelihood.integrator import Integrator
 from limen.likelihood.problem import Problem
-from limen.likelihood.quadrature import Quadrature, is_practical
+from limen.likelihood.quadrature import Quadrature
 from limen.terms import Serial
 
 METHODS = ("auto", "quadrature", "filter", "propagation")
@@ -29,7 +29,7 @@ def choose_integrator(problem: Problem, method: str = "auto", solver: str = "aut
                 "around up to three effects, and the filter takes them around one series. Use "
                 'method="auto".'
             )
-    elif not (method == solver == "auto" and hierarchy and is_practical(problem, hierarchy)):
+    elif not (method == solver == "auto" and hierarchy and hierarchy.is_practical(problem)):
         from limen.likelihood.propagation import Refined
 
         return Refined(problem, solver)

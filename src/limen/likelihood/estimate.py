@@ -61,7 +61,7 @@ def estimate(
     )
     rough = partial(climb, tolerance=0.3 * integrator.tolerance)
     point = search(integrator, rough, start, rehearse=not warm and not penalty)
-    point, shift = _refine(integrator, objective, climb, point)
+    point, shift = refine(integrator, objective, climb, point)
     point, held, notes = _settle(integrator, objective, climb, point)
     theta, hessian = point.peak, point.evaluation.hessian
     return Estimate(
@@ -77,24 +77,31 @@ def estimate(
     )
 
 
-def _refine(
+def refine(
     integrator: Integrator,
     objective: Callable[[Floats], Evaluation],
     climb: Callable[..., Point],
     point: Point,
+    held: Bools | None = None,
+    plateaus: bool = False,
 ) -> tuple[Point, float]:
-    """The maximum under the last rule, and how many standard errors that rule moved it."""
+    """The maximum under the last rule, and how many standard errors that rule moved it.
+
+    A long step that gains nothing is followed to its end, unless `plateaus` are expected.
+    """
     problem, shift = integrator.problem, 0.0
     for _ in range(_REFINEMENTS):
         theta, hessian = point.peak, point.evaluation.hessian
         refined = integrator.refine(theta, np.linalg.pinv(-hessian, hermitian=True).astype(float))
         evaluation = objective(theta)
-        change = abs(evaluation.value - point.height)
-        point = newton_point(theta, evaluation, problem.bounds)
-        if point.distance < 0.5 * integrator.tolerance and np.linalg.norm(point.step) < 0.01:
-            point = Point(theta, evaluation, point.step, point.distance, True)
+        change = abs(evaluation.value - point.height) - plateaus * point.evaluation.noise
+        point = newton_point(theta, evaluation, problem.bounds, held)
+        short, slack = np.linalg.norm(point.step) < 0.01, 1.0 if plateaus else 0.5
+        if point.distance < slack * integrator.tolerance and (short or plateaus):
+            point = Point(theta, evaluation, point.step * short, point.distance, True)
         else:
-            point = climb(theta, evaluation=evaluation, tolerance=0.1 * integrator.tolerance)
+            tolerance = (0.5 if plateaus else 0.1) * integrator.tolerance
+            point = climb(theta, held=held, evaluation=evaluation, tolerance=tolerance)
         moved = point.peak - theta
         shift = math.sqrt(abs(moved @ hessian @ moved)) * refined
         if not refined or integrator.settled(shift, change):

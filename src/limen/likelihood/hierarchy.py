@@ -1,4 +1,4 @@
-"""Recognise terms that nest, whatever the formula's spelling, and sort rows to match."""
+"""Recognise terms that nest, whatever the formula's spelling."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
+from limen.arrays import Ints
 from limen.likelihood.problem import Problem
 from limen.terms import Grouped, Serial
 
 MOST_EFFECTS = 3
+_NODES_PER_LEVEL = 16
+_MOST_EVALUATIONS = 3e7  # rows times nodes of the levels above them, in deep nestings
 
 
 def nests_within(inner: Ints, outer: Ints) -> bool:
@@ -32,6 +34,7 @@ class Hierarchy:
 
     outer: tuple[int, ...]
     leaf: tuple[int, ...]
+    serial: bool = False  # whether the leaf is a series
 
     @classmethod
     def find(cls, problem: Problem, chosen: Iterable[int] | None = None) -> Hierarchy | None:
@@ -54,33 +57,21 @@ class Hierarchy:
             return None
         if any(terms[t].effects != ("Intercept",) for t in outer):
             return None
-        return cls(tuple(outer), tuple(sorted(leaf)))
+        return cls(tuple(outer), tuple(sorted(leaf)), isinstance(terms[leaf[0]], Serial))
 
     def keys(self, problem: Problem) -> list[Ints]:
         """Each row's group at every level from the outside in, and then its time for a series."""
         keys = [problem.sample.rows.terms[t].codes for t in (*self.outer, self.leaf[0])]
-        if isinstance(problem.charts[self.leaf[0]].term, Serial):
+        if self.serial:
             keys.append(problem.nodes(self.leaf[0]).of_row)
         return keys
 
-
-def sort_rows(keys: list[Ints]) -> Ints:
-    """An order of the rows in which every group of every level is contiguous."""
-    inner = keys[-1]
-    if len(keys) > 1:
-        example = np.zeros(inner.max() + 1, dtype=np.int64)
-        example[inner] = np.arange(len(inner))
-        order = np.lexsort([np.arange(len(example)), *(key[example] for key in keys[-2::-1])])
-        inner = np.argsort(order)[inner]
-    index = np.arange(len(inner))
-    if (inner[1:] >= inner[:-1]).all():
-        return index
-    # Sorting packed pairs is stable, and several times quicker than an argsort.
-    packed = inner << 32 | index
-    packed.sort()
-    return np.bitwise_and(packed, (1 << 32) - 1, out=packed)
-
-
-def run_starts(key: Ints | Floats) -> Ints:
-    """Where each run of equal values begins, with the end of the last."""
-    return np.concatenate([[0], np.flatnonzero(key[1:] != key[:-1]) + 1, [len(key)]])
+    def is_practical(self, problem: Problem) -> bool:
+        """Whether exact integration is affordable, and worth more than propagation."""
+        sample, depth = problem.sample, len(self.outer) + self.serial
+        if self.serial:
+            # Many trials at a time need a very fine grid, and make the posterior nearly normal.
+            at_once = np.bincount(problem.nodes(self.leaf[0]).of_row, sample.weighted_trials)
+            if at_once.max() > 2_000 or np.median(at_once) > 100:
+                return False
+        return depth < 3 or len(sample) * _NODES_PER_LEVEL**depth < _MOST_EVALUATIONS

@@ -19,7 +19,7 @@ _MOST_BLOCKS = (0, 2_048, 16_384, 65_536)  # of nodes in one cluster, by its num
 
 
 @dataclass
-class Clusters(Level):
+class Leaves(Level):
     """Clusters with up to three effects.
 
     `table` comes from `Outcomes.table`, and `starts` cuts it into clusters. Parameter `c`
@@ -89,7 +89,7 @@ class Clusters(Level):
             modes[:, 0] = level + slope * units.shift
         results = np.empty((len(units), 2 + (size or q)))
         spread = Gram(size)
-        bends = np.zeros((triangle(1 + units.path.shape[1] + q) * derive, len(self.outcomes)))
+        bends = np.zeros((packed_size(1 + units.path.shape[1] + q) * derive, len(self.outcomes)))
         largest = int((self.starts[1:] - self.starts[:-1]).max())
         quadrature.integrate(
             self.rule.link.code, self.rule.packed(), self.starts, self.table, design, column,
@@ -97,7 +97,7 @@ class Clusters(Level):
             np.empty((0, 0, 3)) if tilts is None else tilts,
             np.empty((0, 0)) if atoms is None else atoms,
             aligned(_MOST_BLOCKS[q], walk.SLOPES + len(design) + size + 2, WIDTH, zero=False),
-            aligned(largest, walk.MOMENTS + triangle(1 + q) * derive, WIDTH, zero=False),
+            aligned(largest, walk.MOMENTS + packed_size(1 + q) * derive, WIDTH, zero=False),
             spread.panel,
         )  # fmt: skip
         if self.modes is not None:
@@ -105,6 +105,6 @@ class Clusters(Level):
         return results, spread, bends
 
 
-def triangle(size: int) -> int:
+def packed_size(size: int) -> int:
     """The number of distinct entries in a symmetric matrix."""
     return size * (size + 1) // 2

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import TypeVar
@@ -12,39 +11,22 @@ from typing import TypeVar
 import numpy as np
 from scipy.linalg import block_diag
 
-from limen.arrays import Floats, Ints
-from limen.kernels.threads import balanced_chunks, map_chunks
-from limen.likelihood.hierarchy import Hierarchy, run_starts, sort_rows
+from limen.arrays import Floats
+from limen.kernels.threads import map_chunks
+from limen.likelihood.blocks import Block, cut_blocks
+from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.integrator import Evaluation, Integrator
-from limen.likelihood.leaves import Clusters
-from limen.likelihood.levels import Level, Units
+from limen.likelihood.leaves import Leaves
+from limen.likelihood.levels import Level
 from limen.likelihood.nesting import Enclosing
-from limen.likelihood.outcomes import Outcomes
 from limen.likelihood.problem import Problem
 from limen.likelihood.rule import Rule
 from limen.likelihood.series import Series, choose_grid
-from limen.posterior import Atoms, MixturePosterior, Table
+from limen.likelihood.tabulation import tabulate
+from limen.posterior import MixturePosterior, Table
 from limen.terms import Serial
 
 T = TypeVar("T")
-_NODES_PER_LEVEL = 16
-_MOST_EVALUATIONS = 3e7  # rows times nodes of the levels above them, in deep nestings
-
-
-@dataclass(frozen=True)
-class Block:
-    """Some outermost clusters, with their rows in order."""
-
-    outcomes: Outcomes
-    cuts: list[Ints]  # for each level, where its groups begin in the next level or in the rows
-    codes: list[Ints]  # the groups' codes; for times, their nodes
-    weight: Floats
-    warm: list[Floats]  # what each level remembers between evaluations
-
-    def units(self, weight: Floats | None = None) -> Units:
-        n = len(self.weight)
-        weight = self.weight if weight is None else weight
-        return Units(np.arange(n), np.zeros(n), np.empty((n, 0)), weight)
 
 
 class Quadrature(Integrator):
@@ -56,25 +38,16 @@ class Quadrature(Integrator):
         self.problem, self.hierarchy, self.scout = problem, hierarchy, scout
         self.outer = [problem.charts[t] for t in hierarchy.outer]
         self.leaf = [problem.charts[t] for t in hierarchy.leaf]
-        self.serial = isinstance(self.leaf[0].term, Serial)
+        self.serial = hierarchy.serial
         self.q = sum(len(chart.basis) for chart in self.leaf)
         self._describe_parameters()
-        keys = hierarchy.keys(problem)
-        order = sort_rows(keys)
-        starts = run_starts(keys[0][order])
-        least = min(len(order) // 2 + 1, 8_192) if self.python_heavy else 1_024
-        size = np.clip(len(order) // 8 + 1, least, 16_384) // (4 if self.serial else 1)
-        self.blocks = map_chunks(
-            lambda a, b: self._block(order[starts[a] : starts[b]], keys),
-            balanced_chunks(starts, int(size)),
-        )
+        self.blocks = cut_blocks(problem, hierarchy, self.python_heavy)
         # The clusters' errors add up faster than the standard errors shrink.
         groups = np.sum([list(map(len, block.codes)) for block in self.blocks], axis=0)
         digits = np.maximum(6.0 + 0.45 * np.log(groups[: len(self.outer) + 1]), 9.5)
         self.rule, self.spare = Rule(problem.link, float(digits[-1])), digits[-1] - digits
         if self.serial:
-            sample = problem.sample
-            trials = sample.weighted_trials
+            trials, keys = problem.sample.weighted_trials, hierarchy.keys(problem)
             self.most_trials = [float(np.bincount(key, trials).max()) for key in keys[:-3:-1]]
             self.lags = Serial.lags(problem.nodes(hierarchy.leaf[0]).rows)
 
@@ -95,21 +68,6 @@ class Quadrature(Integrator):
             before += len(chart.basis)
         position, self.column, self.coordinate = np.array(plan, dtype=np.int64).T.copy()
         self.position = np.append(position, self.leaf[0].entries.stop) if self.serial else position
-
-    def _block(self, index: Ints, keys: list[Ints]) -> Block:
-        outcomes = Outcomes.of(
-            self.problem, index, self.hierarchy.leaf, ones=min(len(self.outer), 1)
-        )
-        cuts, codes, source = [], [], outcomes.source
-        for key in keys[::-1]:
-            cuts.append(run_starts(key[source]))
-            source = source[cuts[-1][:-1]]
-            codes.append(key[source])
-        weights = self.problem.sample.cluster_weights
-        weight = np.ones(len(source)) if weights is None else weights[source]
-        warm = [np.tile([3.0, 0.0], (len(level), 1)) for level in codes[::-1][: len(self.outer)]]
-        warm = warm or [np.zeros((len(source), 3))]
-        return Block(outcomes, cuts[::-1], codes[::-1], weight, warm)
 
     @property
     def method(self) -> str:
@@ -135,7 +93,7 @@ class Quadrature(Integrator):
             if shape:
                 level = Series(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
             else:
-                level = Clusters(*shared, None if depth else block.warm[0])
+                level = Leaves(*shared, None if depth else block.warm[0])
             blur = factor[0, 0] ** 2 if self.leaf[0].term.effects[0] == "Intercept" else 0.0
             for d in reversed(range(depth)):
                 sd = theta[self.outer[d].first]
@@ -182,22 +140,15 @@ class Quadrature(Integrator):
         return np.concatenate(scores)[:, np.argsort(self.position)], weights
 
     def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
-        problem, (outer, leaf) = self.problem, (self.hierarchy.outer, self.hierarchy.leaf)
-        members = [outer[: d + 1] for d in range(len(outer))] + [outer + leaf * (1 + self.serial)]
-        nodes = tuple(problem.nodes(t).rows for t in range(len(problem.charts)))
-
         def one(block: Block, level: Level) -> list[Table]:
-            tables = []
-            atoms: list[Atoms] = level.atoms(block.units(np.ones(len(block.weight))), shaped)
-            for d, (terms, points) in enumerate(zip(members, atoms, strict=True)):
-                root = block_diag(*(problem.charts[t].root(theta) for t in terms))
-                depth = len(block.cuts) - 1 if d == len(outer) else d
-                tables.append(Table.of(terms, self._lineage(block, depth, terms), points, root))
-            return tables
+            atoms = level.atoms(block.units(np.ones(len(block.weight))), shaped)
+            return tabulate(self.problem, self.hierarchy, theta, block, atoms)
 
+        problem = self.problem
         tables = tuple(map(Table.join, zip(*self.map_levels(theta, one), strict=True)))
         terms = tuple(chart.term for chart in problem.charts)
         values = tuple(chart.reported(theta) for chart in problem.charts)
+        nodes = tuple(problem.nodes(t).rows for t in range(len(terms)))
         return MixturePosterior(terms, values, nodes, tables)
 
     def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
@@ -213,28 +164,3 @@ class Quadrature(Integrator):
             np.stack([means[t] - own for means in moved], axis=-1) / steps
             for t, own in enumerate(centre)
         ]
-
-    def _lineage(self, block: Block, depth: int, terms: tuple[int, ...]) -> Ints:
-        """For each group at a depth, its node in each of the terms."""
-        first = np.arange(len(block.codes[depth]))
-        for cuts in block.cuts[depth:]:
-            first = cuts[first]
-        row = block.outcomes.source[first]
-        lineage = np.column_stack([self.problem.nodes(t).of_row[row] for t in terms])
-        if self.serial and terms[-1] in self.hierarchy.leaf:
-            following = lineage[:, -1] + 1
-            lineage[:, -1] = np.where(np.append(self.lags, 0.0)[following] > 0, following, -1)
-        return lineage
-
-
-def is_practical(problem: Problem, hierarchy: Hierarchy) -> bool:
-    """Whether exact integration is affordable, and worth more than propagation."""
-    sample, depth = problem.sample, len(hierarchy.outer)
-    if isinstance(problem.charts[hierarchy.leaf[0]].term, Serial):
-        # Many trials at a time need a very fine grid, and make the posterior nearly normal.
-        trials = sample.weighted_trials
-        at_once = np.bincount(problem.nodes(hierarchy.leaf[0]).of_row, trials)
-        if at_once.max() > 2_000 or np.median(at_once) > 100:
-            return False
-        depth += 1
-    return depth < 3 or len(sample) * _NODES_PER_LEVEL**depth < _MOST_EVALUATIONS

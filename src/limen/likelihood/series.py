@@ -12,7 +12,7 @@ from limen.arrays import Floats, Ints, aligned, members
 from limen.kernels.filter import smooth
 from limen.kernels.lanes import WIDTH
 from limen.kernels.transition import NARROW
-from limen.likelihood.leaves import triangle
+from limen.likelihood.leaves import packed_size
 from limen.likelihood.levels import Integrals, Level, Units
 from limen.likelihood.outcomes import Outcomes
 from limen.likelihood.rule import Rule
@@ -43,7 +43,7 @@ class Series(Level):
     """Series `s` has the times `series[s]:series[s + 1]`, and `starts` cuts `table` into times.
 
     `steps` has each time's correlation with the one before, and its two derivatives. Parameters
-    are as in `Clusters`, followed by the one that moves the correlation.
+    are as in `Leaves`, followed by the one that moves the correlation.
     """
 
     rule: Rule
@@ -107,7 +107,7 @@ class Series(Level):
         prior = np.exp(-0.5 * self.grid**2) * (self.grid[1] - self.grid[0]) / math.sqrt(2 * math.pi)
         results = np.empty((len(units), 3 + size))
         spread = np.zeros((size + 1, size + 1, WIDTH))
-        bends = np.zeros((triangle(2 + units.path.shape[1]) * (size > 0), len(self.outcomes)))
+        bends = np.zeros((packed_size(2 + units.path.shape[1]) * (size > 0), len(self.outcomes)))
         state = aligned(4, 4 * (size // 4 + 2), points)
         smooth(
             self.rule.link.code, self.grid, prior, self.series, self.starts, self.steps,

@@ -19,30 +19,14 @@ from limen.io import read_table
 from limen.kernels.threads import even_chunks, map_chunks
 from limen.likelihood.estimate import Estimate
 from limen.model import prediction, restoring, tables, uncertainty
+from limen.model.info import Info
 from limen.model.overview import overview
+from limen.model.simulation import simulate
 from limen.model.structure import Structure
 from limen.model.summary import Summary, as_dict, summarise
 from limen.posterior import Mixture, Posterior
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Info:
-    """How a fit was made and how it went, in plain types."""
-
-    loglik: float
-    n_obs: int
-    converged: bool
-    method: str
-    integration_error: float
-    notes: tuple[str, ...] = ()
-    dropped: dict[str, int] = field(default_factory=dict)
-    n_dropped: int = 0
-    penalty: float | None = None  # the prior's standard deviation
-    vcov: str = "model"
-    options: dict[str, Any] = field(default_factory=dict)  # arguments that were not the default
-    imported: bool = False  # whether the estimates were given, and so may not be a maximum
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -258,7 +242,7 @@ class Fit:
             raise LimenError(f"n is {n!r}; it must be a whole number of simulations, at least 1.")
         sample = self.require_design().sample
         memory.require(40 * n * len(sample), f"{n:,} simulations", "Ask for fewer at a time.")
-        return prediction.simulate(self.structure, self.parameters, sample, n, seed)
+        return simulate(self.structure, self.parameters, sample, n, seed)
 
     def save(self, path: str | os.PathLike[str], data: bool = False) -> None:
         """Write the model to a file that `limen.load` reads.

@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from typing import Any
-
-import numpy as np
 
 from limen import memory
 from limen import progress as status
-from limen.arrays import distinct
 from limen.errors import require_choice, warn
-from limen.formula import Design, Sample, build_design, parse_formula
-from limen.io import read_table
+from limen.formula import Design
 from limen.likelihood.choice import METHODS, SOLVERS, choose_integrator
 from limen.likelihood.clusters import has_sampling_weights, rescaled
 from limen.likelihood.estimate import Estimate, estimate
-from limen.likelihood.hierarchy import nests_within
 from limen.likelihood.identification import check_cluster_weights, check_terms
 from limen.likelihood.mixing.search import check_distribution, estimate_distribution
 from limen.likelihood.penalty import Penalty
 from limen.likelihood.problem import Problem
 from limen.likelihood.start import starting_values
 from limen.links import Link, get_link
-from limen.model.fit import Fit, Info
+from limen.model.fit import Fit
+from limen.model.info import Info
 from limen.model.notes import fit_notes
-from limen.model.structure import Structure
+from limen.model.reading import count_observations, read_design, source_paths
+from limen.model.structure import Structure, enclosing_terms
 from limen.model.uncertainty import with_robust_covariance
-from limen.terms import Grouped, Term, make_term
+from limen.terms import make_term
 
 
 def fit(
@@ -120,29 +116,6 @@ def fit(
     return dataclasses.replace(result, sources=source_paths(data))
 
 
-def source_paths(data: Any) -> tuple[str, ...]:
-    """The data's file, if they came from one."""
-    is_path = isinstance(data, str | os.PathLike)
-    return (os.path.abspath(os.path.expanduser(data)),) if is_path else ()
-
-
-def count_observations(sample: Sample) -> int:
-    """Rows, each counted as often as its whole weights say."""
-    copies = np.ones(1)
-    for weights in (sample.weights, sample.cluster_weights):
-        copies = copies if weights is None or (weights % 1).any() else copies * weights
-    return round(float(copies.mean()) * len(sample))
-
-
-def read_design(formula: str, data: Any, **arguments: Any) -> Design:
-    """Read the columns that a formula needs, and apply it. Arguments are `build_design`'s."""
-    parsed = parse_formula(formula)
-    named = [arguments.get(key) for key in ("weights", "cluster_weights")]
-    columns = [*parsed.columns, *(name for name in named if isinstance(name, str))]
-    table = read_table(data, columns=columns, labels=parsed.label_columns)
-    return build_design(formula, table, **arguments)
-
-
 def fit_design(
     design: Design,
     link: Link,
@@ -182,21 +155,6 @@ def fit_design(
     if prior:
         options["penalty"] = prior.sd
     return _assemble(structure, design, found, vcov, options)
-
-
-def enclosing_terms(terms: tuple[Term, ...], sample: Sample) -> tuple[tuple[int, ...], ...]:
-    """For each term, the other terms on which two rows agree whenever they agree on this one."""
-    rows = sample.rows.terms
-    if len(terms) < 2:
-        return ((),) * len(terms)
-    keys = [
-        r.codes if isinstance(term, Grouped) else distinct(r.codes, *r.values.T)[1]
-        for term, r in zip(terms, rows, strict=True)
-    ]
-    return tuple(
-        tuple(s for s, outer in enumerate(keys) if s != t and nests_within(inner, outer))
-        for t, inner in enumerate(keys)
-    )
 
 
 def _assemble(

@@ -12,12 +12,13 @@ from limen.errors import LimenError
 from limen.formula import Design
 from limen.likelihood.whitening import whiten
 from limen.links import get_link
-from limen.model.fit import Fit, Info
-from limen.model.fitting import count_observations, enclosing_terms, read_design, source_paths
+from limen.model.fit import Fit
 from limen.model.given import read_coefficients, read_covariance
 from limen.model.given_variances import read_variances
+from limen.model.info import Info
+from limen.model.reading import count_observations, read_design, source_paths
 from limen.model.restoring import has_response, restore
-from limen.model.structure import Structure
+from limen.model.structure import Structure, enclosing_terms
 from limen.terms import make_term
 
 

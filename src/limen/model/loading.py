@@ -16,7 +16,8 @@ from limen.formula import Schema
 from limen.likelihood.mixing.search import MOST_POINTS, check_distribution
 from limen.links import get_link
 from limen.model.archive import FORMAT, MANIFEST, VERSION, Archive
-from limen.model.fit import Fit, Info
+from limen.model.fit import Fit
+from limen.model.info import Info
 from limen.model.saved_data import unpack_design
 from limen.model.saved_posterior import unpack_posterior
 from limen.model.structure import Structure

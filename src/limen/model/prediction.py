@@ -1,16 +1,16 @@
-"""Probabilities for the three targets, and simulated responses."""
+"""Probabilities for the three targets."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from limen.arrays import Bools, Floats, Ints
+from limen.arrays import Bools, Floats
 from limen.errors import LimenError, require_choice
-from limen.formula import Rows, Sample
+from limen.formula import Rows
 from limen.model.structure import Structure
 from limen.posterior import Mixture, Posterior
 from limen.terms.distributions import Components
@@ -132,25 +132,3 @@ def _steps(structure: Structure, parameters: Floats) -> dict[int, float]:
 def probability(structure: Structure, parameters: Floats, rows: Rows, mixture: Mixture) -> Floats:
     """Each row's probability, averaged over the mixture and over the terms it does not know."""
     return averages(structure, parameters, rows, mixture).p
-
-
-def simulate(structure: Structure, parameters: Floats, sample: Sample, n: int, seed: Any) -> Ints:
-    """Numbers of events in `n` new studies with the sample's rows and trials."""
-    try:
-        rng = np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.") from None
-    eta = np.repeat(structure.predictor(parameters, sample.rows)[:, None], n, axis=1)
-    for term, span, rows in zip(structure.terms, structure.spans, sample.rows.terms, strict=True):
-        if structure.distribution:
-            shape = rows.codes.max() + 1, n
-            eta += structure.distribution.draw(parameters[span.start :], shape, rng)[rows.codes]
-        else:
-            eta += term.draw(parameters[span], rows, n, rng)
-    trials = sample.weighted_trials
-    if (trials % 1).any():
-        raise LimenError("Responses cannot be simulated for weights that are not whole numbers.")
-    chance = structure.link.cdf(eta.T)
-    if (trials == 1).all():
-        return (rng.random(chance.shape) < chance).astype(np.int64)
-    return rng.binomial(trials.astype(np.int64), chance)

@@ -9,12 +9,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats
+from limen.arrays import Floats, distinct
 from limen.errors import DataError, LimenError, suggestion
-from limen.formula import Rows, Schema
+from limen.formula import Rows, Sample, Schema
 from limen.formula.schema import find_columns
+from limen.likelihood.hierarchy import nests_within
 from limen.links import Link
-from limen.terms import Term, make_term
+from limen.terms import Grouped, Term, make_term
 from limen.terms.distributions import Distribution
 
 _DOMAINS = {"sd": (0.0, 1e100, "be finite, from 0 up"), "range": (1e-300, np.inf, "be above 0")}
@@ -152,3 +153,18 @@ class Structure:
         ):
             total += term.covariance(parameters[span], here, there)
         return total
+
+
+def enclosing_terms(terms: tuple[Term, ...], sample: Sample) -> tuple[tuple[int, ...], ...]:
+    """For each term, the other terms on which two rows agree whenever they agree on this one."""
+    rows = sample.rows.terms
+    if len(terms) < 2:
+        return ((),) * len(terms)
+    keys = [
+        r.codes if isinstance(term, Grouped) else distinct(r.codes, *r.values.T)[1]
+        for term, r in zip(terms, rows, strict=True)
+    ]
+    return tuple(
+        tuple(s for s, outer in enumerate(keys) if s != t and nests_within(inner, outer))
+        for t, inner in enumerate(keys)
+    )

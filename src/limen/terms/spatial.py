@@ -6,14 +6,9 @@ from limen.arrays import Floats, Ints, distinct
 from limen.formula import TermRows
 from limen.linalg import Stencil
 from limen.terms.base import Interpolation, Nodes, Parameter, Term
+from limen.terms.ordering import earlier_neighbours, maximin_order, nearest_neighbours
 from limen.terms.shapes import LogRange, Shape
-from limen.terms.vecchia import (
-    earlier_neighbours,
-    matern,
-    maximin_order,
-    nearest_neighbours,
-    regress,
-)
+from limen.terms.vecchia import matern, regress
 
 EARTH_RADIUS_KM = 6371.0088
 

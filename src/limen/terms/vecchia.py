@@ -11,9 +11,6 @@ from limen.kernels import kriging
 from limen.kernels.lanes import WIDTH
 from limen.kernels.threads import even_chunks, map_chunks
 from limen.memory import require
-from limen.terms.ordering import earlier_neighbours, maximin_order, nearest_neighbours
-
-__all__ = ["earlier_neighbours", "matern", "maximin_order", "nearest_neighbours", "regress"]
 
 _SHAPES = {0.5: (1.0, 0.0, 0.0), 1.5: (math.sqrt(3), 1.0, 0.0), 2.5: (math.sqrt(5), 1.0, 1 / 3)}
 _PLAIN: Final = ("C", "W", "A", "E")  # the one kind of array that kernels are compiled for

@@ -9,14 +9,14 @@ from functools import partial
 import numpy as np
 
 from limen.arrays import Bools, Floats
-from limen.likelihood.estimate import Estimate, penalised
+from limen.likelihood.estimate import Estimate, penalised, refine
 from limen.likelihood.identification import check_finite
+from limen.likelihood.integrator import Evaluation
 from limen.likelihood.mixing.integrator import Mixing
 from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.newton import Point, maximise, newton_point
+from limen.likelihood.newton import Point, maximise
 from limen.likelihood.penalty import Penalty
 
-_REFINEMENTS = 4
 _LARGE = 20_000  # rows
 
 
@@ -26,6 +26,7 @@ def climb(
     penalty: Penalty | None,
     tolerance: float,
     held: Bools | None = None,
+    evaluation: Evaluation | None = None,
 ) -> Point:
     """The nearest maximum."""
     objective, problem = partial(penalised, integrator, penalty), integrator.problem
@@ -43,6 +44,7 @@ def climb(
         held=held,
         tolerance=tolerance,
         guard=guard,
+        evaluation=evaluation,
         negligible=negligible,
     )
 
@@ -60,21 +62,11 @@ def estimate_mixed(integrator: Mixing, start: Floats, penalty: Penalty | None) -
     if problem.distribution.reported(point.peak[p:])[0] < 3e-3:
         held[p:], start = True, np.append(point.peak[:p], problem.distribution.plainest(0.0))
         point = climb(integrator, start, penalty, tolerance, held)
-    for _ in range(_REFINEMENTS):
-        theta, before, noise = point.peak, point.height, point.evaluation.noise
-        integrator.refine(theta, np.empty(0))
-        evaluation = penalised(integrator, penalty, theta)
-        point = newton_point(theta, evaluation, problem.bounds, held)
-        change = abs(evaluation.value - before) - noise
-        if integrator.settled(error := point.distance, change):
-            step = point.step * (np.abs(point.step).max() < 0.01)
-            point = Point(theta, evaluation, step, error, True)
-            break
-        point = climb(integrator, theta, penalty, tolerance, held)
-        moved = point.peak - theta
-        error = math.sqrt(abs(moved @ evaluation.hessian @ moved))
-        if integrator.settled(error, change):
-            break
+    objective, again = (
+        partial(penalised, integrator, penalty),
+        partial(climb, integrator, penalty=penalty),
+    )
+    point, error = refine(integrator, objective, again, point, held, plateaus=True)
     theta, hessian = point.peak, point.evaluation.hessian
     held = held | (theta <= lower + 1e-12) | (theta >= upper - 1e-12)
     curvature, axes = np.linalg.eigh(-hessian[~held][:, ~held])

@@ -12,13 +12,14 @@ import numpy as np
 
 from limen.arrays import Floats, inner, sum_by
 from limen.kernels.threads import map_chunks
+from limen.likelihood.blocks import Block
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.integrator import Evaluation
-from limen.likelihood.leaves import Clusters
+from limen.likelihood.leaves import Leaves
 from limen.likelihood.levels import Level, Units
 from limen.likelihood.mixing.points import MassPoint
 from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.quadrature import Block, Quadrature
+from limen.likelihood.quadrature import Quadrature
 from limen.likelihood.rule import Rule
 from limen.posterior import Atoms, MixturePosterior, Table
 from limen.terms.distributions import Components, MassPoints
@@ -70,7 +71,7 @@ class Mixing(Quadrature):
             else:
                 table[3] = sd
                 shared = self.rule, outcomes, starts, table.copy(), self.column, self.coordinate
-                yield Clusters(*shared), replace(units, shift=units.shift + mean)
+                yield Leaves(*shared), replace(units, shift=units.shift + mean)
 
     def log_likelihoods(self, theta: Floats, components: Components) -> Floats:
         """Of each cluster (columns) if its effect came from each component (rows)."""
@@ -165,7 +166,8 @@ class Mixing(Quadrature):
             atoms = Atoms.join(parts)
             order = np.argsort(atoms.unit, kind="stable")
             atoms = Atoms(atoms.unit[order], atoms.weight[order], atoms.effects[order])
-            return Table.of((0,), self._lineage(block, 0, (0,)), atoms, np.ones((1, 1)))
+            nodes = problem.nodes(0).of_row[block.first_rows(0)]
+            return Table.of((0,), nodes[:, None], atoms, np.ones((1, 1)))
 
         values, nodes = problem.distribution.reported(psi)[:1], problem.nodes(0).rows
         table = Table.join(self._map(one))

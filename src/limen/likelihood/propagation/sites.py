@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, distinct
+from limen.arrays import Floats, Ints, distinct, run_starts, sort_rows
 from limen.kernels.singles import tilt_singles
 from limen.kernels.threads import balanced_chunks, map_chunks
-from limen.likelihood.hierarchy import run_starts, sort_rows
 from limen.likelihood.integrator import Evaluation
-from limen.likelihood.leaves import Clusters
+from limen.likelihood.leaves import Leaves
 from limen.likelihood.levels import Units
 from limen.likelihood.outcomes import Outcomes
 from limen.likelihood.problem import Problem
@@ -120,7 +119,7 @@ class Sites:
             np.empty((n, p + 2, 3)),
         )
         units = Units(np.arange(n), mean, np.empty((n, 0)), np.ones(n))
-        found = Clusters(self.rule, outcomes, starts, table, column, 0 * column).derivatives(
+        found = Leaves(self.rule, outcomes, starts, table, column, 0 * column).derivatives(
             units, tilts
         )
         first, second, third = tilts[:, -1].T

@@ -20,7 +20,7 @@ from limen.likelihood.propagation.latent import Latent
 from limen.likelihood.propagation.pairs import pair_correction
 from limen.likelihood.propagation.plain import Propagation
 from limen.likelihood.propagation.sites import Sites
-from limen.likelihood.quadrature import Quadrature, is_practical
+from limen.likelihood.quadrature import Quadrature
 from limen.likelihood.whitening import Whitening
 
 _STEP = 1e-4
@@ -33,7 +33,7 @@ def exact_parts(problem: Problem) -> list[list[int]]:
     for t in sorted(range(len(problem.charts)), key=lambda t: -len(problem.nodes(t))):
         for part in [*parts, []]:
             hierarchy = Hierarchy.find(problem, [*part, t])
-            if hierarchy and is_practical(problem, hierarchy):
+            if hierarchy and hierarchy.is_practical(problem):
                 parts += [] if part else [part]
                 part.append(t)
                 break
