@@ -14,7 +14,7 @@ from studies import INVERSE_LINKS
 
 import limen
 from limen.likelihood.choice import choose_integrator
-from limen.likelihood.estimate import estimate
+from limen.likelihood.optimiser.estimate import estimate
 
 TERMS = [
     "(1 | g)",

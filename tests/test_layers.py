@@ -9,28 +9,32 @@ import limen
 
 LAYERS = """
     _version errors arrays progress memory spelling kernels links io translate formula linalg terms
-    posterior likelihood model inference effects diagnostics plot page cli __main__ __init__
+    posterior likelihood likelihood.exact likelihood.propagation likelihood.optimiser
+    likelihood.mixing likelihood.choice likelihood.profile
+    model inference effects diagnostics plot page cli __main__ __init__
 """.split()  # noqa: SIM905
 SOURCE = Path(limen.__file__).parent
+MODULES = {".".join(p.relative_to(SOURCE).with_suffix("").parts): p for p in SOURCE.rglob("*.py")}
 
 
-@pytest.mark.parametrize(
-    "layer",
-    sorted(
-        path.stem
-        for path in SOURCE.glob("*")
-        if path.suffix == ".py" or (path / "__init__.py").exists()
-    ),
-)
-def test_a_layer_imports_only_earlier_ones(layer):
-    for path in [*SOURCE.glob(f"{layer}.py"), *SOURCE.glob(f"{layer}/**/*.py")]:
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if not isinstance(node, ast.Import | ast.ImportFrom):
-                continue
+def layer(name):
+    """The position of the innermost layer that holds a module, or a name in one."""
+    return max(k for k, own in enumerate(LAYERS) if f"{name}.".startswith(f"{own}."))
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for package, *rest in ((prefix + alias.name).split(".") for alias in node.names):
-                where = f"{path.name}:{node.lineno}"
-                assert package not in ("numba", "llvmlite") or layer == "kernels", where
-                if package == "limen":
-                    assert rest, where
-                    assert LAYERS.index(rest[0]) <= LAYERS.index(layer), where
+            yield from (prefix + alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("position", sorted(set(map(layer, MODULES))), ids=LAYERS.__getitem__)
+def test_a_layer_imports_only_earlier_ones(position):
+    for module in (module for module in MODULES if layer(module) == position):
+        for name in imported(MODULES[module]):
+            package, _, rest = name.partition(".")
+            assert package not in ("numba", "llvmlite") or LAYERS[position] == "kernels", module
+            if package == "limen":
+                assert rest, module
+                assert layer(rest) <= position, f"{module} imports {name}"

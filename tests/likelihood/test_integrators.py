@@ -10,9 +10,9 @@ from studies import INVERSE_LINKS, TERMS, study
 import limen
 from limen.formula import build_design
 from limen.likelihood.choice import choose_integrator
+from limen.likelihood.exact.rule import Rule
 from limen.likelihood.problem import Problem
 from limen.likelihood.propagation.plain import Propagation
-from limen.likelihood.rule import Rule
 from limen.links import get_link
 from limen.terms import make_term
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import gamma, kv
 
-from limen.terms import vecchia
+from limen.terms import ordering, vecchia
 
 
 def bessel_matern(nu, distance):
@@ -48,7 +48,7 @@ def test_regress_matches_kriging_and_finite_differences(nu, d):
 @pytest.mark.parametrize("range_", [1e-12, 1.0, 1e12])
 def test_coincident_points_and_extreme_ranges_are_safe(range_):
     points = np.random.default_rng(0).random((30, 2)).repeat(2, axis=0)
-    near = vecchia.earlier_neighbours(points, np.zeros(60, dtype=int), 30)
+    near = ordering.earlier_neighbours(points, np.zeros(60, dtype=int), 30)
     results = vecchia.regress(2.5, range_, points, points, near)
     assert all(np.isfinite(result).all() for result in results)
     assert results[1].min() > 0

@@ -11,11 +11,11 @@ from limen.arrays import Floats
 from limen.diagnostics.finding import LEVEL, DoesNotApply, require_whole_weights
 from limen.errors import IdentificationError
 from limen.likelihood.choice import choose_integrator
-from limen.likelihood.estimate import estimate
 from limen.likelihood.integrator import Integrator
 from limen.likelihood.mixing.estimate import estimate_mixed, height
 from limen.likelihood.mixing.integrator import Mixing
 from limen.likelihood.mixing.problem import MixedProblem
+from limen.likelihood.optimiser.estimate import estimate
 from limen.likelihood.penalty import Penalty
 from limen.likelihood.problem import Problem
 from limen.likelihood.whitening import whiten

@@ -12,9 +12,10 @@ from limen import memory
 from limen.arrays import Floats, Ints, distinct, inner, starts_of, sum_by, summing
 from limen.diagnostics.finding import DoesNotApply, require_whole_weights
 from limen.formula import Sample, TermRows
-from limen.likelihood.clusters import subset, write_out
+from limen.likelihood.clusters import write_out
 from limen.model import prediction
 from limen.model.fit import Fit
+from limen.model.simulation import simulate
 
 _CELLS = 4_000_000  # rows times data sets that are held as floats at once
 _MOST_COPIES = 1_000_000
@@ -46,9 +47,7 @@ class Replicates:
         events[:, 0] = sample.successes
         for first in range(1, count, step):
             part = events[:, first : first + step]
-            part.T[:] = prediction.simulate(
-                fit.structure, fit.parameters, sample, part.shape[1], rng
-            )
+            part.T[:] = simulate(fit.structure, fit.parameters, sample, part.shape[1], rng)
         return cls(fit, sample, source, events, rng)
 
     @cached_property
@@ -99,7 +98,7 @@ def unweighted(sample: Sample) -> tuple[Sample, Ints]:
         events, trials = (
             sum_by(setting, n * weights, len(source)) for n in (sample.successes, sample.trials)
         )
-        sample = replace(subset(sample, source), successes=events, trials=trials, weights=None)
+        sample = replace(sample.subset(source), successes=events, trials=trials, weights=None)
     if copies is None:
         return sample, source
     if copies[source].sum() > max(_MOST_COPIES, len(copies)):
@@ -109,7 +108,7 @@ def unweighted(sample: Sample) -> tuple[Sample, Ints]:
     written, index = write_out(sample, _REMEDY)
     # Keep the copies of a row together, and those of a group, as the tables list them.
     order = np.argsort(index, kind="stable")
-    written, index = subset(written, order), index[order]
+    written, index = written.subset(order), index[order]
     pairs = zip(sample.rows.terms, written.rows.terms, strict=True)
     terms = tuple(TermRows(distinct(a.codes[index], b.codes)[1], b.values) for a, b in pairs)
     return replace(written, rows=replace(written.rows, terms=terms)), source[index]

@@ -23,7 +23,6 @@ from limen.effects.lags import PairClass, pair_classes, pairable
 from limen.effects.pairs import Pairs
 from limen.errors import LimenError
 from limen.formula import Rows, Sample
-from limen.likelihood.clusters import subset
 from limen.model import prediction
 from limen.model.association import SCALES, between_rows
 from limen.model.fit import Fit, require_fit
@@ -90,7 +89,7 @@ def correlogram(
     sample, times = pairable(cases, time)
     grouping = cases.grouping(by, None)
     samples = [
-        (subset(sample, own), None if times is None else times[own]) for own in grouping.members()
+        (sample.subset(own), None if times is None else times[own]) for own in grouping.members()
     ]
     classes = [pair_classes(fit, own, term, when, bins) for own, when in samples]
     if not any(classes):

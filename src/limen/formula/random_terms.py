@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from limen.errors import suggestion
 from limen.formula.algebra import Term, expand, identity, summands, terms_of
-from limen.formula.functions import FACTORS, literal
+from limen.formula.functions import FACTORS, columns_used, literal
 from limen.formula.rows import RandomTerm
 from limen.formula.tree import Node
 
@@ -21,6 +21,13 @@ class RandomPart:
     node: Node
     values: tuple[Term, ...]  # the effects; or the time, or each coordinate, alone
     group: Term  # each a column, or a column inside C()
+
+    @property
+    def places(self) -> list[str]:
+        """The columns that say where a row is in this term: its group, time or coordinates."""
+        axes = [] if self.term.kind == "grouped" else [node for own in self.values for node in own]
+        used = [column.value for node in axes for column, _ in columns_used(node, "number")]
+        return [*self.term.group, *used]
 
 
 def is_random(node: Node) -> bool:

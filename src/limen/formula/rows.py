@@ -71,3 +71,8 @@ class Sample:
     def weighted_trials(self) -> Floats:
         """The yes/no outcomes in each row, counting its frequency weight."""
         return self.trials if self.weights is None else self.trials * self.weights
+
+    def subset(self, index: Ints) -> Sample:
+        """Some of the rows."""
+        weights = (w if w is None else w[index] for w in (self.weights, self.cluster_weights))
+        return Sample(self.rows[index], self.successes[index], self.trials[index], *weights)

@@ -15,13 +15,13 @@ from limen.errors import IdentificationError, SeparationError
 from limen.inference.resampling import NewClusters, NewResponses
 from limen.kernels.threads import thread_count
 from limen.likelihood.choice import choose_integrator
-from limen.likelihood.estimate import estimate
 from limen.likelihood.identification import check_terms
 from limen.likelihood.mixing.estimate import estimate_mixed
 from limen.likelihood.mixing.integrator import Mixing
 from limen.likelihood.mixing.problem import MixedProblem
+from limen.likelihood.optimiser.estimate import estimate
+from limen.likelihood.optimiser.start import starting_values
 from limen.likelihood.penalty import Penalty
-from limen.likelihood.start import starting_values
 
 Outcome = Floats | str  # the reported parameters, or why there are none
 _WORTH_WORKERS = 8.0  # seconds of work left, against about two to start them

@@ -105,11 +105,3 @@ def mills_parts(x: Lanes) -> tuple[Lanes, Lanes]:
 def normal_pdf(x: Lanes) -> Lanes:
     """The standard normal density."""
     return INV_SQRT_2PI * exp(-0.5 * x * x)
-
-
-@inline
-def normal_cdf(x: Lanes) -> Lanes:
-    """The standard normal distribution function, with small relative error in the lower tail."""
-    numerator, denominator = mills_parts(abs(x))
-    tail = normal_pdf(x) * numerator / denominator
-    return where(x < 0.0, tail, 1.0 - tail)

@@ -3,11 +3,11 @@
 from functools import partial
 
 from limen.errors import LimenError, require_choice
+from limen.likelihood.exact.quadrature import Quadrature
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.independent import Independent
 from limen.likelihood.integrator import Integrator
 from limen.likelihood.problem import Problem
-from limen.likelihood.quadrature import Quadrature
 from limen.terms import Serial
 
 METHODS = ("auto", "quadrature", "filter", "propagation")

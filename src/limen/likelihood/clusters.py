@@ -56,7 +56,7 @@ class Clusters:
         )
         item, copy = members(starts_of(sizes), np.repeat(np.arange(len(counts)), counts))
         source = np.argsort(self.of_row, kind="stable")[item]
-        return replace(relabel(subset(sample, source), copy), cluster_weights=None), source
+        return replace(relabel(sample.subset(source), copy), cluster_weights=None), source
 
     def each(self, problem: Problem) -> Iterator[Problem]:
         """One unweighted copy of each cluster, as a problem of its own."""
@@ -91,12 +91,6 @@ def rescaled(sample: Sample) -> Sample:
     if weights is None or not has_sampling_weights(sample):
         return sample
     return replace(sample, cluster_weights=weights / weights.mean())
-
-
-def subset(sample: Sample, index: Ints) -> Sample:
-    """Some of the rows."""
-    weights = (w if w is None else w[index] for w in (sample.weights, sample.cluster_weights))
-    return Sample(sample.rows[index], sample.successes[index], sample.trials[index], *weights)
 
 
 def relabel(sample: Sample, *keys: Ints) -> Sample:

@@ -47,11 +47,7 @@ class Problem:
 
     def subset(self, index: Ints) -> Problem:
         """The same coordinates on some of the rows."""
-        s = self.sample
-        weights = (w if w is None else w[index] for w in (s.weights, s.cluster_weights))
-        return self.with_sample(
-            Sample(s.rows[index], s.successes[index], s.trials[index], *weights)
-        )
+        return self.with_sample(self.sample.subset(index))
 
     def nodes(self, t: int) -> Nodes:
         """The nodes of term `t`."""

@@ -11,11 +11,11 @@ from scipy.special import ndtri
 
 from limen.arrays import Floats
 from limen.errors import IdentificationError
-from limen.likelihood.estimate import Estimate
 from limen.likelihood.identification import check_finite
 from limen.likelihood.integrator import Evaluation
 from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.newton import maximise
+from limen.likelihood.optimiser.estimate import Estimate
+from limen.likelihood.optimiser.newton import maximise
 
 
 def profile_limits(estimate: Estimate, index: int, conf_level: float = 0.95) -> tuple[float, float]:

@@ -59,10 +59,6 @@ class Link:
         """`F(eta)`."""
         return self.average(eta, 0.0)
 
-    def sf(self, eta: ArrayLike) -> Floats:
-        """`1 - F(eta)`, accurate when it is small."""
-        return self.average_complement(eta, 0.0)
-
     def pdf(self, eta: ArrayLike) -> Floats:
         """`F'(eta)`."""
         return self.average_derivatives(eta, 0.0, 1)[1]
@@ -70,10 +66,6 @@ class Link:
     def average(self, eta: ArrayLike, variance: ArrayLike) -> Floats:
         """`E F(eta + U)` for `U ~ N(0, variance)`."""
         return self.average_tails(eta, variance)[0]
-
-    def average_complement(self, eta: ArrayLike, variance: ArrayLike) -> Floats:
-        """One minus the average, accurate when it is small."""
-        return self.average_tails(eta, variance)[1]
 
     def average_tails(
         self, eta: ArrayLike, variance: ArrayLike, order: int = 0

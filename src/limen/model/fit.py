@@ -17,7 +17,7 @@ from limen.errors import LimenError
 from limen.formula import Design, Rows
 from limen.io import read_table
 from limen.kernels.threads import even_chunks, map_chunks
-from limen.likelihood.estimate import Estimate
+from limen.likelihood.optimiser.estimate import Estimate
 from limen.model import prediction, restoring, tables, uncertainty
 from limen.model.info import Info
 from limen.model.overview import overview

@@ -11,12 +11,12 @@ from limen.errors import require_choice, warn
 from limen.formula import Design
 from limen.likelihood.choice import METHODS, SOLVERS, choose_integrator
 from limen.likelihood.clusters import has_sampling_weights, rescaled
-from limen.likelihood.estimate import Estimate, estimate
 from limen.likelihood.identification import check_cluster_weights, check_terms
 from limen.likelihood.mixing.search import check_distribution, estimate_distribution
+from limen.likelihood.optimiser.estimate import Estimate, estimate
+from limen.likelihood.optimiser.start import starting_values
 from limen.likelihood.penalty import Penalty
 from limen.likelihood.problem import Problem
-from limen.likelihood.start import starting_values
 from limen.links import Link, get_link
 from limen.model.fit import Fit
 from limen.model.info import Info

@@ -3,7 +3,7 @@
 import numpy as np
 
 from limen.formula import Sample
-from limen.likelihood.estimate import Estimate
+from limen.likelihood.optimiser.estimate import Estimate
 from limen.model.structure import Structure
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from limen.arrays import Floats
 from limen.errors import LimenError
 from limen.formula import Design
-from limen.likelihood import boundary
 from limen.likelihood.choice import choose_integrator
 from limen.likelihood.clusters import rescaled
-from limen.likelihood.estimate import Estimate
 from limen.likelihood.identification import check_cluster_weights
 from limen.likelihood.integrator import Integrator
 from limen.likelihood.mixing.integrator import Mixing
 from limen.likelihood.mixing.problem import MixedProblem
+from limen.likelihood.optimiser import boundary
+from limen.likelihood.optimiser.estimate import Estimate
 from limen.likelihood.penalty import Penalty
 from limen.likelihood.problem import Problem
 from limen.model.structure import Structure

@@ -11,7 +11,7 @@ import pandas as pd
 
 from limen.arrays import Floats, distinct
 from limen.errors import DataError, LimenError, suggestion
-from limen.formula import Rows, Sample, Schema
+from limen.formula import Rows, Sample, Schema, parse_formula
 from limen.formula.schema import find_columns
 from limen.likelihood.hierarchy import nests_within
 from limen.links import Link
@@ -113,12 +113,9 @@ class Structure:
 
     def require_places(self, newdata: pd.DataFrame, terms: Iterable[int]) -> None:
         """Refuse rows that none of these terms can locate: they would pass for unseen groups."""
-        absent = []
+        absent, parts = [], parse_formula(self.schema.formula).random
         for t in terms:
-            spec = self.terms[t].spec
-            axes = () if spec.kind == "grouped" else spec.effects
-            needed = [name for name in (*spec.group, *axes) if name in self.schema.variables]
-            lacking = [name for name in needed if not find_columns(newdata, [name])]
+            lacking = [name for name in parts[t].places if not find_columns(newdata, [name])]
             if not lacking:
                 return
             absent.append(lacking[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from limen.arrays import Floats
 from limen.errors import LimenError
-from limen.likelihood.estimate import Estimate
+from limen.likelihood.optimiser.estimate import Estimate
 from limen.likelihood.profile import profile_limits
 from limen.model.structure import Structure
 from limen.model.tables import undefined

@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 
 from limen.arrays import Bools, Floats
-from limen.likelihood.estimate import Estimate, penalised, refine
 from limen.likelihood.identification import check_finite
 from limen.likelihood.integrator import Evaluation
 from limen.likelihood.mixing.integrator import Mixing
 from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.newton import Point, maximise
+from limen.likelihood.optimiser.estimate import Estimate, penalised, refine
+from limen.likelihood.optimiser.newton import Point, maximise
 from limen.likelihood.penalty import Penalty
 
 _LARGE = 20_000  # rows

@@ -12,15 +12,15 @@ import numpy as np
 
 from limen.arrays import Floats, inner, sum_by
 from limen.kernels.threads import map_chunks
-from limen.likelihood.blocks import Block
+from limen.likelihood.exact.blocks import Block
+from limen.likelihood.exact.leaves import Leaves
+from limen.likelihood.exact.levels import Level, Units
+from limen.likelihood.exact.quadrature import Quadrature
+from limen.likelihood.exact.rule import Rule
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.integrator import Evaluation
-from limen.likelihood.leaves import Leaves
-from limen.likelihood.levels import Level, Units
 from limen.likelihood.mixing.points import MassPoint
 from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.quadrature import Quadrature
-from limen.likelihood.rule import Rule
 from limen.posterior import Atoms, MixturePosterior, Table
 from limen.terms.distributions import Components, MassPoints
 

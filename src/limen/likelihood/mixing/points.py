@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from limen.arrays import Floats, Ints
-from limen.likelihood.levels import Integrals, Level, Units
+from limen.likelihood.exact.levels import Integrals, Level, Units
 from limen.likelihood.outcomes import Outcomes
 from limen.links import Link
 from limen.posterior import Atoms

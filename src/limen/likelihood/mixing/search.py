@@ -9,11 +9,11 @@ import numpy as np
 
 from limen.arrays import Floats, sum_by
 from limen.errors import LimenError, require_choice
-from limen.likelihood.estimate import Estimate
 from limen.likelihood.mixing.estimate import as_normal, climb, estimate_mixed, height, no_surer_than
 from limen.likelihood.mixing.integrator import Mixing
 from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.newton import Point
+from limen.likelihood.optimiser.estimate import Estimate
+from limen.likelihood.optimiser.newton import Point
 from limen.likelihood.penalty import Penalty
 from limen.terms import Grouped, Term
 from limen.terms.distributions import (

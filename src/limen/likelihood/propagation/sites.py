@@ -10,12 +10,12 @@ import numpy as np
 from limen.arrays import Floats, Ints, distinct, run_starts, sort_rows
 from limen.kernels.singles import tilt_singles
 from limen.kernels.threads import balanced_chunks, map_chunks
+from limen.likelihood.exact.leaves import Leaves
+from limen.likelihood.exact.levels import Units
+from limen.likelihood.exact.rule import Rule
 from limen.likelihood.integrator import Evaluation
-from limen.likelihood.leaves import Leaves
-from limen.likelihood.levels import Units
 from limen.likelihood.outcomes import Outcomes
 from limen.likelihood.problem import Problem
-from limen.likelihood.rule import Rule
 from limen.terms import Grouped
 
 SMALLEST_VARIANCE = 1e-8  # the derivatives are covariances divided by the cavity's width

@@ -13,6 +13,7 @@ import numpy as np
 
 from limen.arrays import Floats
 from limen.formula import Rows
+from limen.likelihood.exact.quadrature import Quadrature
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.integrator import Evaluation
 from limen.likelihood.problem import Problem
@@ -20,7 +21,6 @@ from limen.likelihood.propagation.latent import Latent
 from limen.likelihood.propagation.pairs import pair_correction
 from limen.likelihood.propagation.plain import Propagation
 from limen.likelihood.propagation.sites import Sites
-from limen.likelihood.quadrature import Quadrature
 from limen.likelihood.whitening import Whitening
 
 _STEP = 1e-4

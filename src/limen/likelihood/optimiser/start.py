@@ -8,7 +8,7 @@ from limen.arrays import Floats
 from limen.errors import SeparationError
 from limen.likelihood.chart import Chart
 from limen.likelihood.independent import Independent
-from limen.likelihood.moments import variance_shares
+from limen.likelihood.optimiser.moments import variance_shares
 from limen.likelihood.penalty import Penalty
 from limen.likelihood.problem import Problem
 

@@ -10,12 +10,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from limen.arrays import Bools, Floats
-from limen.likelihood import boundary
 from limen.likelihood.identification import check_finite
 from limen.likelihood.integrator import Evaluation, Integrator
-from limen.likelihood.newton import Point, maximise, newton_point
+from limen.likelihood.optimiser import boundary
+from limen.likelihood.optimiser.newton import Point, maximise, newton_point
+from limen.likelihood.optimiser.search import search
 from limen.likelihood.penalty import Penalty
-from limen.likelihood.search import search
 
 _REFINEMENTS = 6
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from limen.arrays import Floats, Ints, members, starts_of
 from limen.kernels.special import LOG_SQRT_2PI
-from limen.likelihood.rule import Rule
+from limen.likelihood.exact.rule import Rule
 
 LogPosterior = Callable[[Ints, Floats], Floats]  # of some of the posteriors, each at one place
 

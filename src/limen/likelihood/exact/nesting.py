@@ -10,10 +10,10 @@ import numpy as np
 
 from limen.arrays import Floats, Ints, members, starts_of, sum_by
 from limen.kernels.threads import balanced_chunks
-from limen.likelihood.hermite import FURTHEST, Peaks
-from limen.likelihood.levels import Integrals, Level, Units
-from limen.likelihood.rule import Rule
-from limen.likelihood.trapezoid import lay_lattices, log_sum_by
+from limen.likelihood.exact.hermite import FURTHEST, Peaks
+from limen.likelihood.exact.levels import Integrals, Level, Units
+from limen.likelihood.exact.rule import Rule
+from limen.likelihood.exact.trapezoid import lay_lattices, log_sum_by
 from limen.posterior import Atoms
 
 _BATCH = 100_000  # inner units at a time

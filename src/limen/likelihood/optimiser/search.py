@@ -10,10 +10,10 @@ import numpy as np
 
 from limen.arrays import Floats
 from limen.errors import IdentificationError
-from limen.likelihood.boundary import snap
 from limen.likelihood.identification import check_finite
 from limen.likelihood.integrator import Evaluation, Integrator
-from limen.likelihood.newton import Point, maximise
+from limen.likelihood.optimiser.boundary import snap
+from limen.likelihood.optimiser.newton import Point, maximise
 from limen.likelihood.problem import Problem
 
 Climb = Callable[..., Point]

@@ -8,8 +8,8 @@ import numpy as np
 
 from limen.arrays import Floats, Ints, run_starts, sort_rows
 from limen.kernels.threads import balanced_chunks, map_chunks
+from limen.likelihood.exact.levels import Units
 from limen.likelihood.hierarchy import Hierarchy
-from limen.likelihood.levels import Units
 from limen.likelihood.outcomes import Outcomes
 from limen.likelihood.problem import Problem
 

@@ -13,16 +13,16 @@ from scipy.linalg import block_diag
 
 from limen.arrays import Floats
 from limen.kernels.threads import map_chunks
-from limen.likelihood.blocks import Block, cut_blocks
+from limen.likelihood.exact.blocks import Block, cut_blocks
+from limen.likelihood.exact.leaves import Leaves
+from limen.likelihood.exact.levels import Level
+from limen.likelihood.exact.nesting import Enclosing
+from limen.likelihood.exact.rule import Rule
+from limen.likelihood.exact.series import Series, choose_grid
+from limen.likelihood.exact.tabulation import tabulate
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.integrator import Evaluation, Integrator
-from limen.likelihood.leaves import Leaves
-from limen.likelihood.levels import Level
-from limen.likelihood.nesting import Enclosing
 from limen.likelihood.problem import Problem
-from limen.likelihood.rule import Rule
-from limen.likelihood.series import Series, choose_grid
-from limen.likelihood.tabulation import tabulate
 from limen.posterior import MixturePosterior, Table
 from limen.terms import Serial
 

@@ -12,10 +12,10 @@ from limen.arrays import Floats, Ints, aligned, members
 from limen.kernels.filter import smooth
 from limen.kernels.lanes import WIDTH
 from limen.kernels.transition import NARROW
-from limen.likelihood.leaves import packed_size
-from limen.likelihood.levels import Integrals, Level, Units
+from limen.likelihood.exact.leaves import packed_size
+from limen.likelihood.exact.levels import Integrals, Level, Units
+from limen.likelihood.exact.rule import Rule
 from limen.likelihood.outcomes import Outcomes
-from limen.likelihood.rule import Rule
 from limen.posterior import Atoms
 
 _MOST_POINTS = 1_600

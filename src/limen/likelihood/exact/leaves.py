@@ -9,9 +9,9 @@ import numpy as np
 from limen.arrays import Floats, Ints, aligned
 from limen.kernels import quadrature, walk
 from limen.kernels.lanes import WIDTH
-from limen.likelihood.levels import Integrals, Level, Units
+from limen.likelihood.exact.levels import Integrals, Level, Units
+from limen.likelihood.exact.rule import Rule
 from limen.likelihood.outcomes import Gram, Outcomes
-from limen.likelihood.rule import Rule
 from limen.posterior import Atoms
 
 _NO_COLUMNS = np.empty(0, dtype=np.int64)

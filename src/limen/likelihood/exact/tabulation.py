@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from limen.arrays import Floats
-from limen.likelihood.blocks import Block
+from limen.likelihood.exact.blocks import Block
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.problem import Problem
 from limen.posterior import Atoms, Table

@@ -1,0 +1,1 @@
+"""Exact integration of terms that nest: quadrature, level by level, and a filter for series."""

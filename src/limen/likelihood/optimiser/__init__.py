@@ -1,0 +1,1 @@
+"""From starting values to a maximum, for any integrator."""
