@@ -32,8 +32,8 @@ def fine_grid(name, eta, variance):
 @every_link
 def test_distribution_matches_scipy(link):
     x, errors = np.linspace(-30, 5, 141), ERRORS[link.name]
-    for name in ("cdf", "sf", "pdf"):
-        assert_allclose(getattr(link, name)(x), getattr(errors, name)(x), rtol=1e-12)
+    found = link.cdf(x), link.average_tails(x, 0.0)[1], link.pdf(x)
+    assert_allclose(found, [errors.cdf(x), errors.sf(x), errors.pdf(x)], rtol=1e-12)
     p = special.expit(x)
     assert_allclose(link.quantile(p), errors.ppf(p), atol=1e-13)
     assert_allclose(link.upper_quantile(p), errors.isf(p), atol=1e-13)

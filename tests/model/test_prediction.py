@@ -107,3 +107,11 @@ def test_bad_targets_and_terms_are_named(ohio):
     ]:
         with pytest.raises(limen.LimenError, match=message):
             fit.predict(**arguments)
+
+
+@pytest.mark.parametrize(("term", "column"), [("(1 | g)", "g"), ("ar1(log(t + 1))", "t")])
+def test_specific_predictions_need_the_columns_that_place_a_row(term, column):
+    data, _ = study("intercept")
+    fit = limen.fit(f"y ~ x + {term}", data)
+    with pytest.raises(limen.LimenError, match=f"needs the column '{column}'"):
+        fit.predict(data.drop(columns=column), "specific")

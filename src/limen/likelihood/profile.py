@@ -116,7 +116,7 @@ def _search(
         # The spring's stretch gives the profile's slope, and so a Newton step to the cutoff.
         slope = (reach - gone) / give**2 / (root + 1e-300)
         bent = abs(math.log(slope * gone / root)) if min(slope, gone, root) > 0 else math.inf
-        if (root - cutoff) ** 2 * (0.1 + bent) < 1e-3:
+        if (root - cutoff) ** 2 * (1 + bent) < 1e-3:
             return centre + way * min(gone + (cutoff - root) / slope, room)
         if abs(root - cutoff) < 5e-3:
             return centre + way * min(gone * cutoff / root, room)
