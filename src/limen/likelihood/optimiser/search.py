@@ -62,7 +62,8 @@ def _best_of_shapes(problem: Problem, climb: Climb, start: Floats) -> Point:
     for chart in problem.charts:
         hessian = best.evaluation.hessian
         held, bends = snap(problem, best.peak, hessian)[1], -np.diag(hessian)[chart.span]
-        weak = min(bends[-1], bends[0] * best.peak[chart.first] ** 2) < 12.0
+        evidence = bends[0] * best.peak[chart.first] ** 2  # the information on the log of its sd
+        weak = evidence < 12.0 or bends[-1] < (12.0 if evidence < 30.0 else 2.0)
         if chart.shape and (weak or held[chart.span].any()):
             for phi in chart.shape.starts[1:]:
                 again = best.peak.copy()
