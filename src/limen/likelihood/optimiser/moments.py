@@ -24,12 +24,14 @@ class _Residuals(NamedTuple):
     own: tuple[float, float]  # what trials paired with themselves add to the products of each
 
 
-def variance_shares(problem: Problem, beta: Floats) -> tuple[Floats, float | None]:
+def variance_shares(
+    problem: Problem, beta: Floats, error_variance: float
+) -> tuple[Floats, float | None]:
     """Each term's share of the liability's variance, and the working shape of a lone series."""
     charts, sample = problem.charts, problem.sample
     shares = np.full(len(charts), 0.45 / len(charts))
     if len(charts) == 1 and isinstance(charts[0].term, Serial) and len(problem.nodes(0)) > _TIMES:
-        shares[0], phi = _series(problem, _residuals(problem, beta))
+        shares[0], phi = _series(problem, _residuals(problem, beta), error_variance)
         return shares, phi
     plain = [t for t, c in enumerate(charts) if c.term.effects[0] == "Intercept" and not c.shape]
     if not plain or len(sample) > _ROWS:
@@ -40,7 +42,7 @@ def variance_shares(problem: Problem, beta: Floats) -> tuple[Floats, float | Non
         inside = [s for s in pairs if nests_within(codes[s], codes[t])]
         pairs[t] = np.array([(np.bincount(codes[t], x) ** 2).sum() for x in (score, weight)])
         above, below = pairs[t] - (pairs[inside[-1]] if inside else own)
-        shares[t] = above / (below + 1e-300) / problem.link.error_variance
+        shares[t] = above / (below + 1e-300) / error_variance
         if inside:  # the finer term's pairs shared this one too
             shares[inside[-1]] -= shares[t]
     shares = np.clip(np.nan_to_num(shares), 0.02, 0.8)
@@ -58,7 +60,7 @@ def _residuals(problem: Problem, beta: Floats) -> _Residuals:
     return _Residuals((events - trials * p) * rate, trials * weight, own)
 
 
-def _series(problem: Problem, residuals: _Residuals) -> tuple[float, float]:
+def _series(problem: Problem, residuals: _Residuals, error_variance: float) -> tuple[float, float]:
     """The share and shape whose correlations best fit those at short lags, by least squares."""
     nodes, shape = problem.nodes(0), problem.charts[0].shape
     assert shape is not None
@@ -73,7 +75,7 @@ def _series(problem: Problem, residuals: _Residuals) -> tuple[float, float]:
         sums += [np.bincount(bins, x, 64) for x in (scores, weights, weights * lag)]
     products, weights, lags = sums[:, sums[1] > 1e-9 * sums[1].sum()]
     # The sine undoes most of what the first order leaves out.
-    seen = np.sin(np.clip(products / weights / problem.link.error_variance, -1.2, 1.2))
+    seen = np.sin(np.clip(products / weights / error_variance, -1.2, 1.2))
     phis = np.linspace(0.1, min(shape.domain[1] - 0.1, 3.0), 150)
     curves = np.array([shape.correlation(phi, lags / weights)[0] for phi in phis])
     shares = np.clip(curves @ (weights * seen) / (curves**2 @ weights + 1e-300), 0.05, 0.85)

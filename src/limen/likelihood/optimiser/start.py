@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.special import ndtri
 
 from limen.arrays import Floats
 from limen.errors import SeparationError
@@ -28,11 +29,25 @@ def starting_values(problem: Problem, names: tuple[str, ...], penalty: Penalty |
         raise _separation(problem, names, coefficients, covariance, penalty)
     if not problem.charts:
         return coefficients
-    shares, phi = variance_shares(problem, coefficients)
+    centre, unit = _nearest_probit(problem)
+    shares, phi = variance_shares(problem, coefficients, unit**2)
     widen = 1 / math.sqrt(1 - shares.sum())
-    sds = np.sqrt(shares * problem.link.error_variance) * widen
-    start = np.concatenate([coefficients * widen, *map(Chart.start, problem.charts, sds)])
+    constant = problem.fixed.basis.T @ problem.sample.rows.fixed[:: n // _ROWS + 1].mean(axis=0)
+    coefficients, sds = (
+        widen * coefficients + (1 - widen) * centre * constant,
+        np.sqrt(shares) * unit * widen,
+    )
+    start = np.concatenate([coefficients, *map(Chart.start, problem.charts, sds)])
     return start if phi is None else np.append(start[:-1], phi)
+
+
+def _nearest_probit(problem: Problem) -> tuple[float, float]:
+    """The mean and sd of the normal error that matches the link at the outcomes' prevalence."""
+    sample, link = problem.sample, problem.link
+    p = float(np.clip(sample.successes.sum() / sample.trials.sum(), 0.01, 0.99))
+    z, eta = ndtri(p), link.quantile(p)
+    unit = float(math.exp(-0.5 * z * z) / math.sqrt(2 * math.pi) / link.pdf(eta))
+    return float(eta - unit * z), unit
 
 
 def _fit(problem: Problem, penalty: Penalty | None) -> tuple[Floats, Floats | None]:
