@@ -75,12 +75,16 @@ def indistinguishable(labels: list[str]) -> IdentificationError:
     )
 
 
+def largest_sd(problem: Problem, chart: Chart, largest: float = LARGEST_SD) -> float:
+    """The working standard deviation beyond which a term counts as having run away."""
+    return largest * math.sqrt(problem.link.error_variance) / (2 if chart.shape else 1)
+
+
 def check_finite(problem: Problem, theta: Floats, largest: float = LARGEST_SD) -> None:
     """Raise once a standard deviation has run away."""
     # A series or field that outgrows the link's own error drags the other terms along with it.
     for chart in sorted(problem.charts, key=lambda chart: chart.shape is None):
-        limit = largest * math.sqrt(problem.link.error_variance) / (2 if chart.shape else 1)
-        if (sd := np.abs(theta[chart.entries]).max()) > limit:
+        if (sd := np.abs(theta[chart.entries]).max()) > largest_sd(problem, chart, largest):
             raise IdentificationError(
                 f"The variance of {chart.term.label!r} has no finite maximum: the likelihood has "
                 f"not turned down by a standard deviation of {sd:.0f}, where this term and the "

@@ -1,0 +1,137 @@
+"""Walk along a profile likelihood to where it has fallen by a given amount."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from limen.arrays import Floats
+from limen.errors import IdentificationError
+from limen.likelihood.identification import check_finite, largest_sd
+from limen.likelihood.integrator import Evaluation
+from limen.likelihood.optimiser.estimate import Estimate
+from limen.likelihood.optimiser.newton import maximise
+from limen.likelihood.problem import Problem
+
+
+class _Stop(NamedTuple):
+    """A point on the profile."""
+
+    reach: float  # how far from the estimate the spring was anchored
+    root: float  # of the deviance
+    theta: Floats
+
+
+def walk(
+    estimate: Estimate,
+    quantity: Callable[[Floats], float],
+    form: Floats | slice,
+    theta: Floats,
+    scale: float,
+    cutoff: float,
+    end: float,
+    centre: float | None = None,
+) -> float:
+    """Move a quantity towards `end` until the signed root deviance reaches the cutoff.
+
+    A stiff spring pulls the quantity to a target. Wherever it comes to rest is exactly on the
+    profile, so no constrained optimiser is needed.
+    """
+    problem = estimate.integrator.problem
+    centre = float(quantity(theta)) if centre is None else centre
+    if centre == end:
+        return end
+    known = {estimate.theta.tobytes(): estimate.top}
+
+    def stretched(spring: Callable[[Floats], Evaluation], at: Floats) -> Evaluation:
+        if (key := at.tobytes()) not in known:
+            known[key] = estimate.objective(at)
+        return known[key] + spring(at)
+
+    climb = partial(maximise, bounds=problem.bounds, guard=partial(check_finite, problem))
+    way, room, give = math.copysign(1.0, end - centre), abs(end - centre), 0.05 * scale
+    inside, outside, reach = _Stop(0.0, 0.0, estimate.theta), None, min(cutoff * scale, room)
+    for _ in range(30):
+        spring = partial(_spring, quantity, form, centre + way * reach, give)
+        try:  # the square of the tolerance is the error in the deviance
+            point = climb(partial(stretched, spring), theta, tolerance=0.02)
+        except IdentificationError:
+            return end
+        if not math.isfinite(point.height):  # too far out to integrate
+            return end
+        theta, gone = point.theta, way * (quantity(point.peak) - centre)
+        fall = estimate.top.value - point.height + spring(point.peak).value
+        root = math.sqrt(max(2 * fall, 0.0))
+        # The spring's stretch gives the profile's slope, and so a Newton step to the cutoff.
+        slope = (reach - gone) / give**2 / (root + 1e-300)
+        bent = abs(math.log(slope * gone / root)) if min(slope, gone, root) > 0 else math.inf
+        if (root - cutoff) ** 2 * (1 + bent) < 1e-3:
+            return centre + way * min(gone + (cutoff - root) / slope, room)
+        if abs(root - cutoff) < 5e-3:
+            return centre + way * min(gone * cutoff / root, room)
+        here = _Stop(reach, root, theta)
+        if root > cutoff:
+            outside = here
+        elif reach == room or (math.isinf(end) and _runs_away(problem, inside, here, cutoff)):
+            return end
+        else:
+            before, inside = inside, here
+        newton = reach + (cutoff - root) / slope if bent < 1 else math.nan
+        if inside.reach < newton < (outside.reach if outside else min(2.5 * reach, room)):
+            reach = newton
+        elif outside:
+            share = (cutoff - inside.root) / (outside.root - inside.root)
+            reach = inside.reach + min(max(share, 0.02), 0.995) * (outside.reach - inside.reach)
+        else:
+            slope = max((root - before.root) / (reach - before.reach), 1e-300)
+            reach = min(reach + (cutoff - root) / slope, 2.5 * reach, room)
+    return centre + way * reach if outside else end
+
+
+def _runs_away(problem: Problem, before: _Stop, here: _Stop, cutoff: float) -> bool:
+    """Whether a series or field has outgrown the link's error, and at this rate will reach its
+    largest variance before the cutoff. Such variances are the dearest to integrate."""
+    for chart in (chart for chart in problem.charts if chart.shape and before.reach):
+        was, sd, most = (
+            abs(before.theta[chart.first]),
+            abs(here.theta[chart.first]),
+            largest_sd(problem, chart),
+        )
+        if sd > 0.12 * most and sd > 1.3 * was > 0.3 * sd:
+            rate = max(here.root - before.root, 0.0) / math.log(sd / was)
+            if here.root + rate * math.log(most / sd) < 0.9 * cutoff:
+                return True
+    return False
+
+
+def _spring(
+    quantity: Callable[[Floats], float],
+    form: Floats | slice,
+    target: float,
+    give: float,
+    at: Floats,
+) -> Evaluation:
+    """Minus the spring's energy. `form` is a linear quantity's gradient, or else what moves it."""
+
+    def energy(theta: Floats) -> float:
+        return -0.5 * ((quantity(theta) - target) / give) ** 2
+
+    if not isinstance(form, slice):
+        pull = (target - quantity(at)) / give**2
+        return Evaluation(energy(at), pull * form, -np.outer(form, form) / give**2)
+    gradient, hessian = np.zeros(len(at)), np.zeros((len(at), len(at)))
+    steps = 1e-5 * np.eye(len(at))[form]
+    gradient[form] = [(energy(at + a) - energy(at - a)) / 2e-5 for a in steps]
+    hessian[form, form] = [
+        [
+            (energy(at + a + b) - energy(at + a - b) - energy(at - a + b) + energy(at - a - b))
+            / 4e-10
+            for b in steps
+        ]
+        for a in steps
+    ]
+    return Evaluation(energy(at), gradient, hessian)
