@@ -68,6 +68,11 @@ class Factor:
         """Entries of inv(P), which must lie on the pattern of P."""
         return self._inverse()[self._pattern.find(rows, columns)]
 
+    def keep_only_entries(self) -> None:
+        """Free the factor itself, after which there can be no `solve`."""
+        self._inverse()
+        del self._arrays
+
     def _inverse(self) -> Floats:
         if self._selected is None:  # not a cached_property: Python 3.11 locks those class-wide
             self._selected = self._solver.invert(self._arrays)

@@ -135,6 +135,7 @@ def fit_design(
         f"A fit of {n:,} rows and {p:,} columns",
         "Use fewer columns, or collapse equal rows into counts.",
     )
+    memory.reuse_freed_pages()
     terms = tuple(map(make_term, schema.random))
     problem = Problem.of(rescaled(sample) if vcov == "robust" else sample, link, terms)
     check_distribution(distribution, terms, method != "propagation" and solver == "auto")

@@ -86,9 +86,9 @@ def variance_table(
                 (value + np.array([z, -z]) * se) / value**2, 1 / ends[1], 1 / ends[0]
             )
         rows.append((structure.terms[0].label, effect, kind, value, se, *limits.get(j, wald)))
-    numbers = ["estimate", "std_error", "conf_low", "conf_high"]
-    table = pd.DataFrame(rows, columns=["term", "effect", "parameter", *numbers])
-    return table.astype(dict.fromkeys(numbers, float))
+    cells = np.array(rows, dtype=object).reshape(-1, 7).T  # by column: pandas converts slowly
+    names = "term", "effect", "parameter", "estimate", "std_error", "conf_low", "conf_high"
+    return pd.DataFrame(dict(zip(names, [*cells[:3], *cells[3:].astype(float)], strict=True)))
 
 
 def random_effect_table(structure: Structure, posterior: Posterior) -> pd.DataFrame:

@@ -31,6 +31,10 @@ class Conditional(ABC):
         """`couple` at the power two, accurately enough for standard errors."""
         return self.couple(2, columns)
 
+    def lighten(self) -> Conditional:
+        """Free whatever large arrays `variance` and `couple` do not need."""
+        return self
+
     @abstractmethod
     def term_mean(self, t: int) -> Floats:
         """One term's share of `mean`."""

@@ -28,7 +28,7 @@ class Dense(Solver):
     name = "dense solver"
 
     def __init__(self, problem: Problem, sites: Sites) -> None:
-        need = 8 * len(sites) ** 2 * (10 + 4 * len(problem.charts))
+        need = 8 * len(sites) ** 2 * (10 + 8 * len(problem.charts))
         memory.require(need, f"The dense solver on {len(sites):,} sites", 'Use solver="auto".')
         self.charts, self.sites = problem.charts, sites
         self.together = [rows.codes[:, None] == rows.codes for rows in sites.rows]
@@ -100,6 +100,10 @@ class _DenseConditional(Conditional):
         for _ in range(power - 1):
             matrix = matrix * self.between
         return blas.dgemm(1.0, matrix.T, columns)  # SciPy's threads are the ones already awake
+
+    def lighten(self) -> Conditional:
+        del self.priors, self.projector
+        return self
 
     def term_mean(self, t: int) -> Floats:
         prior = self.priors[t]

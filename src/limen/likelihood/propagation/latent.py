@@ -111,6 +111,10 @@ class LatentConditional(Conditional):
     def apply(self, columns: Floats) -> Floats:
         return self.stencil.apply(self.factor.solve(self.stencil.transposed(columns)))
 
+    def lighten(self) -> Conditional:
+        self.factor.keep_only_entries()
+        return self
+
     def term_mean(self, t: int) -> Floats:
         columns = self.solver.columns[t]
         effects = self.effects[self.solver.index[:, columns]]
@@ -164,7 +168,7 @@ class LatentConditional(Conditional):
             found.append((_monomials(shared, power), node, m, neighbours))
         diagonal = sum(np.einsum("ik,ik->i", features, features) for features, *_ in found)
         # Terms that explain the same variance would be counted twice.
-        scale = np.minimum(self.variance**power / (diagonal + 1e-300), 1.0)
+        scale = np.minimum(math.prod([self.variance] * power) / (diagonal + 1e-300), 1.0)
         parts = []
         for features, node, m, neighbours in found:
             k = features.shape[1]

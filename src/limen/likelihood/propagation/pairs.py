@@ -30,9 +30,7 @@ def pair_correction(propagation: Propagation) -> Evaluation:
     widen, nudge = 1 + tau * v, _STEP * np.sqrt(1 + v)
     beside = propagation.sites.tilt(state.theta[:p], state.cavity_mean + nudge, v)
     wider = propagation.sites.tilt(state.theta[:p], state.cavity_mean, v + nudge**2)
-    cumulants = [
-        np.stack([t.third, t.fourth]) * [widen**3, widen**4] for t in (tilt, beside, wider)
-    ]
+    cumulants = [np.stack([t.third, t.fourth]) * _powers(widen) for t in (tilt, beside, wider)]
     partners = _partners(state.conditional, cumulants[0])
     shares = cumulants[0] * partners
     by_mean = ((cumulants[1] - cumulants[0]) * partners).sum(axis=0) / nudge
@@ -50,13 +48,17 @@ def pair_correction(propagation: Propagation) -> Evaluation:
     )
     gradient[:p] += np.einsum("i,ij->j", by_mean, tilt.covariates)
     value = 0.5 * float(shares.sum())
-    for j in range(p, size):  # the terms' parameters change the correlations too
-        moved = propagation.solver.condition(state.theta + 1e-4 * np.eye(size)[j], tau, state.pull)
+    step = propagation.solver.step
+    for j, moved in enumerate(response.neighbours, p):  # these change the correlations too
         ratio = np.sqrt((state.conditional.variance + 1e-30) / (np.abs(moved.variance) + 1e-30))
-        rescaled = cumulants[0] * [ratio**3, ratio**4]
-        gradient[j] += (0.5 * (rescaled * _partners(moved, rescaled)).sum() - value) / 1e-4
-        del moved
+        rescaled = cumulants[0] * _powers(ratio)
+        gradient[j] += (0.5 * (rescaled * _partners(moved, rescaled)).sum() - value) / step
     return Evaluation(value, gradient, np.zeros((size, size)))
+
+
+def _powers(x: Floats) -> Floats:
+    cube = x * x * x  # many times quicker than `**`
+    return np.stack([cube, cube * x])
 
 
 def _partners(conditional: Conditional, cumulants: Floats) -> Floats:

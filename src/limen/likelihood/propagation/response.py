@@ -14,7 +14,7 @@ import numpy as np
 from limen.arrays import Floats, inner, plain
 from limen.kernels.linearised import push, react
 from limen.likelihood.integrator import Evaluation
-from limen.likelihood.propagation.conditional import Solver
+from limen.likelihood.propagation.conditional import Conditional, Solver
 from limen.likelihood.propagation.state import LEAST_PRECISION, State
 
 
@@ -28,6 +28,7 @@ class Response:
     force: Floats
     mean: Floats
     cavity_variance: Floats
+    neighbours: list[Conditional]  # a solver's step along each of the terms' parameters
 
     def predict(self, theta: Floats) -> tuple[Floats, Floats]:
         """The pseudo-observations expected at other parameters."""
@@ -53,13 +54,13 @@ def respond(state: State, solver: Solver, p: int, accuracy: float) -> Response:
     step = solver.step
     # The terms' parameters act first on the normal model, with the pseudo-observations fixed.
     direct_mean, direct_variance = np.empty((2, size - p, n))
-    hessian = np.zeros((size, size + 1))
+    hessian, neighbours = np.zeros((size, size + 1)), []
     for j in range(p, size):
         moved = solver.condition(state.theta + step * np.eye(size)[j], state.precision, state.pull)
         direct_mean[j - p] = (moved.mean - conditional.mean) / step
         direct_variance[j - p] = (moved.variance - conditional.variance) / step
         hessian[p:, j] = (moved.gradient() - gradient) / step
-        del moved
+        neighbours.append(moved.lighten())
 
     # Linearise as if the sites had converged. Where the random terms absorb a covariate, large
     # terms then cancel exactly, rather than to within the pending update.
@@ -91,4 +92,4 @@ def respond(state: State, solver: Solver, p: int, accuracy: float) -> Response:
     evaluation = Evaluation(
         state.value, gradient, 0.5 * (hessian[:, :-1] + hessian[:, :-1].T), noise
     )
-    return Response(state, evaluation, precision, force, mean, spread)
+    return Response(state, evaluation, precision, force, mean, spread, neighbours)
