@@ -87,6 +87,22 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     assert finish(start(code)) == "True\n"
 
 
+def test_a_later_process_loads_every_kernel_from_the_cache():
+    code = """
+import sys, limen
+from numba.core import event
+from studies import study
+
+with event.install_recorder("numba:compile") as compiled:
+    for kind in sys.argv[1:]:
+        data, formula = study(kind)
+        print(limen.fit(formula, data, "logit", progress=False).predict(target="specific").sum())
+print(len(compiled.buffer))
+"""
+    first, later = (finish(start(code, *KINDS)).split() for _ in range(2))
+    assert later == [*first[:-1], "0"]
+
+
 def test_an_installation_with_nowhere_to_write_still_fits(tmp_path, ohio):
     package = tmp_path / "limen"
     ignored = shutil.ignore_patterns("__pycache__")

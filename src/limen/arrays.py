@@ -1,6 +1,7 @@
 """The array types used throughout, and index arithmetic on groups."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,15 @@ def _renumber(column: NDArray) -> tuple[Ints, int]:
         return rank[column] - 1, int(rank[-1])
     levels, code = np.unique(column, return_inverse=True)
     return code, len(levels)
+
+
+def block_diagonal(blocks: Sequence[Floats]) -> Floats:
+    """Square matrices along a diagonal. SciPy's would cost more to import than a small fit."""
+    ends = starts_of([len(block) for block in blocks])
+    matrix = np.zeros((ends[-1], ends[-1]))
+    for block, span in zip(blocks, map(slice, ends, ends[1:]), strict=True):
+        matrix[span, span] = block
+    return matrix
 
 
 def aligned(*shape: int, zero: bool = True) -> Floats:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from limen.arrays import Floats, Ints, distinct, sum_by
 from limen.effects.evaluation import Evaluation
@@ -17,6 +17,9 @@ from limen.model.overview import row_weights
 from limen.posterior import GaussianPosterior
 from limen.posterior.latents import Latents
 from limen.terms import Grouped
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 _NARROW = 128  # a sum of this few latents takes its variance from the selected inverse
 
@@ -36,6 +39,8 @@ class PosteriorError:
     gaps: dict[int, list[Gaps]] = field(default_factory=dict)
 
     def add(self, found: list[Evaluation], weights: Floats, groups: Ints) -> None:
+        from scipy import sparse
+
         posterior, rows = found[0].fit.posterior, found[0].rows
         latents, links = _normal_posterior(found[0].fit)[0], found[0].links
         index = np.hstack([latents.index(t, link.stencil.index) for t, link in links.items()])
@@ -64,6 +69,8 @@ class PosteriorError:
 
     def variance(self, fit: Fit, slopes: Floats) -> Floats:
         """`slopes[s, g]` is the derivative of estimate `g` in its sum under scenario `s`."""
+        from scipy import sparse
+
         size, cells = slopes.shape[1], np.vstack(self.cells)
         groups = cells[:, 0].astype(np.int64)
         first, cell = distinct(*cells.T)

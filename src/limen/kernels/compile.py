@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 from limen import progress
 
@@ -26,13 +26,21 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+class _Cache(caching.FunctionCache):
+    """numba's own first imports all that compiling needs, which takes a third of a short run."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, on first use, and cache it between runs."""
     # numba only watches the function's own file, so name the cache after its callees' too.
     function.__qualname__ += "_" + _digest(function.__module__.rpartition(".")[2])
     dispatcher = numba.njit(**_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-        dispatcher.enable_caching()
+        dispatcher._cache = _Cache(function)
     return dispatcher
 
 

@@ -9,9 +9,8 @@ from operator import add
 from typing import TypeVar
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from limen.arrays import Floats
+from limen.arrays import Floats, block_diagonal
 from limen.kernels.threads import map_chunks
 from limen.likelihood.exact.blocks import Block, cut_blocks
 from limen.likelihood.exact.leaves import Leaves
@@ -78,8 +77,7 @@ class Quadrature(Integrator):
     def map_levels(self, theta: Floats, work: Callable[[Block, Level], T]) -> list[T]:
         """Call `work` on each block with its outermost level, set up at `theta`."""
         p, depth = self.problem.rank, len(self.outer)
-        factors = [chart.factor(theta) for chart in self.leaf]
-        factor = factors[0] if len(factors) == 1 else block_diag(*factors)
+        factor = block_diagonal([chart.factor(theta) for chart in self.leaf])
         if shape := self.leaf[0].shape:
             steps = np.column_stack(shape.correlation(self.leaf[0].phi(theta), self.lags))
             grid = choose_grid(self.rule, factor[0, 0], steps[self.lags > 0, 0], *self.most_trials)

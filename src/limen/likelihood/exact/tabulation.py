@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from limen.arrays import Floats
+from limen.arrays import Floats, block_diagonal
 from limen.likelihood.exact.blocks import Block
 from limen.likelihood.hierarchy import Hierarchy
 from limen.likelihood.problem import Problem
@@ -28,6 +27,6 @@ def tabulate(
                 groups.take(node + 1, mode="clip") == groups[node]
             )
             lineage[:, -1] = np.where(following, node + 1, -1)
-        root = block_diag(*(problem.charts[t].root(theta) for t in terms))
+        root = block_diagonal([problem.charts[t].root(theta) for t in terms])
         tables.append(Table.of(terms, lineage, points, root))
     return tables
