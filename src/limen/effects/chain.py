@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from limen.effects.estimands import sum_over_rows
 from limen.effects.evaluation import Evaluation, Target
 from limen.effects.intervals import Values
 from limen.model.fit import Fit
-from limen.model.prediction import Averages
-
-_STEP = 1e-4  # in the linear predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +35,8 @@ class ChainedSlopes:
         size, position = len(self.grouping), fit.structure.schema.coefficient_names.index
 
         def work(part: slice | Ints, shares: Floats, groups: Ints) -> Floats:
-            rate, sums = self._rate(fit, parameters, part, uncertain), []
+            rows, sums = [self.cases.rows[part]], []
+            (rate,) = Evaluation.of(fit, parameters, self.target, rows, uncertain, rate=True)
             for slope in self.slopes:
                 low, names = slope.low.recode(self.cases, part)
                 high, columns = slope.high.recode(self.cases, part)[0], list(map(position, names))
@@ -57,18 +55,3 @@ class ChainedSlopes:
 
         sums = sum_over_rows(fit, self.target, self.grouping, work)
         return Values(sums[:, 0], np.linalg.norm(sums[:, 1:], axis=1) if uncertain else None)
-
-    def _rate(
-        self, fit: Fit, parameters: Floats, part: slice | Ints, uncertain: bool
-    ) -> Evaluation:
-        """An evaluation whose every average is replaced by its derivative in `eta`."""
-        rows = self.cases.rows[part]
-        versions = [replace(rows, offset=rows.offset + step) for step in (-_STEP, _STEP)]
-        below, above = Evaluation.of(fit, parameters, self.target, versions, uncertain)
-        low, high = below.averages, above.averages
-        p, q, first, second = (
-            (b - a) / (2 * _STEP) for a, b in zip(low[:4], high[:4], strict=True)
-        )
-        others = {j: (high.others[j] - low.others[j]) / (2 * _STEP) for j in low.others}
-        p = np.where(low.p < low.q, p, -q)  # near one, the complements hold the digits
-        return replace(below, averages=Averages(p, -p, first, second, others))

@@ -74,7 +74,13 @@ class Evaluation:
 
     @classmethod
     def of(
-        cls, fit: Fit, parameters: Floats, target: Target, versions: Iterable[Rows], gradient: bool
+        cls,
+        fit: Fit,
+        parameters: Floats,
+        target: Target,
+        versions: Iterable[Rows],
+        gradient: bool,
+        rate: bool = False,
     ) -> Iterator[Evaluation]:
         """Evaluate, one at a time, versions of some rows that differ in their covariates only."""
         sloped = any(fit.structure.terms[t].effects != ("Intercept",) for t in target.terms)
@@ -86,7 +92,7 @@ class Evaluation:
             elif not k:
                 plain = "typical" if target.name == "typical" else "population"
                 mixture = prediction.random_part(fit.structure, rows, plain, [], None)
-            averages = prediction.averages(fit.structure, parameters, rows, mixture, gradient)
+            averages = prediction.averages(fit.structure, parameters, rows, mixture, gradient, rate)
             yield cls(fit, target, rows, links, mixture, averages)
 
     def design(self, t: int) -> Floats:

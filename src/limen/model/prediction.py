@@ -90,12 +90,20 @@ class Averages(NamedTuple):
 
 
 def averages(
-    structure: Structure, parameters: Floats, rows: Rows, mixture: Mixture, gradient: bool = False
+    structure: Structure,
+    parameters: Floats,
+    rows: Rows,
+    mixture: Mixture,
+    gradient: bool = False,
+    rate: bool = False,
 ) -> Averages:
-    """Average over the mixture, and over the terms that it does not know."""
+    """Average over the mixture, and over the terms that it does not know. With `rate`, the
+    probability's derivative in `eta` takes its place throughout."""
     whole = components(structure, parameters, rows, mixture)
     mean = structure.predictor(parameters, rows)[whole.row] + whole.mean
-    p, q, *slopes = structure.link.average_tails(mean, whole.variance, 2 * gradient)
+    p, q, *slopes = structure.link.average_tails(mean, whole.variance, 2 * gradient + rate)
+    if rate:
+        p, q, slopes = slopes[0], -slopes[0], slopes[1:]
     if not gradient:
         return Averages(whole.average(p), whole.average(q), np.empty(0), np.empty(0), {})
     second, others = whole.average(slopes[1]), {}
