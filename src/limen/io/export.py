@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from limen.io.write import write_atomically
@@ -15,7 +14,6 @@ from limen.io.write import write_atomically
 _FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
 _SIGNED_NUMBER = re.compile(r"\s*[-+]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _ANY_DIGIT = str.maketrans("123456789", "000000000")
-_BLOCK_ROWS = 8192
 
 
 def write_csv(frame: pd.DataFrame, destination: Any, inputs: Iterable[Any] = ()) -> None:
@@ -30,49 +28,34 @@ def write_csv(frame: pd.DataFrame, destination: Any, inputs: Iterable[Any] = ())
     '=1+1,0.5
     -2,-0.25
     """
+    columns = {i: _inert_column(column) for i, (_, column) in enumerate(frame.items())}
+    safe, header = pd.DataFrame(columns, copy=False), [_inert(str(name)) for name in frame.columns]
+
+    def write(file: Any) -> None:
+        safe.to_csv(file, header=header, index=False, lineterminator="\n")
+
     if isinstance(destination, str) and destination == "-":
-        destination = sys.stdout
-    blocks = _blocks(frame)
-    if hasattr(destination, "write"):
-        destination.writelines(blocks)
+        write(sys.stdout)
+    elif hasattr(destination, "write"):
+        write(destination)
     else:
-        encoded = map(str.encode, blocks)
-        write_atomically(destination, lambda file: file.writelines(encoded), inputs=inputs)
+        write_atomically(destination, write, inputs=inputs)
 
 
-def _blocks(frame: pd.DataFrame) -> Iterator[str]:
-    """The text, some rows at a time. `to_csv` takes several times as long."""
-    yield _lines([[_field(str(name))] for name in frame.columns])
-    # Dates are spelt a whole column at once, since one time of day changes how all are written.
-    columns = [
-        column.astype(str).where(column.notna()) if column.dtype.kind in "mM" else column
-        for _, column in frame.items()
-    ]
-    for start in range(0, len(frame), _BLOCK_ROWS):
-        yield _lines([_fields(column.iloc[start : start + _BLOCK_ROWS]) for column in columns])
-
-
-def _lines(columns: list[list[str]]) -> str:
-    lines = map(",".join, zip(*columns, strict=True))
-    return "\n".join([line or '""' for line in lines]) + "\n"  # readers skip an empty line
-
-
-def _fields(column: pd.Series) -> list[str]:
-    short = column.dtype.kind == "f" and column.array.dtype.itemsize < 8  # 0.1, not 0.10000000149
-    cells = list(map(str, column.array if short else column.tolist()))
-    for row in np.flatnonzero(column.isna()).tolist():
-        cells[row] = ""
+def _inert_column(column: pd.Series) -> Any:
     if column.dtype.kind in "biufmM":
-        return cells
+        return column.array
+    cells = column.tolist()
     # Cells that differ only in their digits are treated alike, so a few stand for them all.
-    shapes = "\0".join(cells).translate(_ANY_DIGIT).split("\0")
-    plain = len(shapes) == len(cells) and all(_field(shape) == shape for shape in set(shapes))
-    return cells if plain else list(map(_field, cells))
+    shapes = "\0".join(map(str, cells)).translate(_ANY_DIGIT).split("\0")
+    if len(shapes) != len(cells) or any(_inert(shape) != shape for shape in set(shapes)):
+        cells = list(map(_inert, cells))
+    return pd.Series(cells, dtype=object).array
 
 
-def _field(text: str) -> str:
-    if _FORMULA_START.match(text) and not _SIGNED_NUMBER.fullmatch(text):
-        text = "'" + text
-    if "," in text or '"' in text or "\n" in text or "\r" in text:
-        return '"' + text.replace("\r\n", "\n").replace("\r", "\n").replace('"', '""') + '"'
-    return text
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    runs = _FORMULA_START.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
+    # The writer quotes a line feed but not a bare carriage return, which would start a new row.
+    return ("'" + cell if runs else cell).replace("\r\n", "\n").replace("\r", "\n")
