@@ -190,3 +190,17 @@ def test_nested_fits_match_a_much_finer_rule(link, inner, size, outer_sd):
     assert finer.value == pytest.approx(fit.loglik, abs=1e-3)
     assert np.linalg.norm(root.T @ finer.gradient) < 0.005
     np.testing.assert_allclose(np.linalg.eigvalsh(-root.T @ finer.hessian @ root), 1, atol=0.03)
+
+
+@pytest.mark.parametrize("link", INVERSE_LINKS)
+@pytest.mark.parametrize("trials", [3_000, 100_000])
+def test_nested_standard_errors_survive_huge_counts(link, trials):
+    rng = np.random.default_rng(0)
+    row, groups = np.arange(240), 20
+    a, b = row // 12, row // 2
+    eta = 0.6 * rng.normal(size=groups)[a] + rng.normal(size=120)[b] * 1.5 / trials**0.5 - 0.7
+    data = {"y": rng.binomial(trials, INVERSE_LINKS[link](eta)), "a": a, "b": b}
+    fit = limen.fit(f"cbind(y, {trials} - y) ~ 1 + (1 | a/b)", data, link)
+    # The outer effects are as good as observed, so these are a normal sample's standard errors.
+    expected = fit.parameters[1] / np.sqrt([groups, 2 * groups])
+    np.testing.assert_allclose(np.sqrt(np.diag(fit.vcov))[:2], expected, rtol=0.005)

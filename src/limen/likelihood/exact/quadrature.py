@@ -74,19 +74,21 @@ class Quadrature(Integrator):
             return "forward filter" + (" inside adaptive quadrature" if self.outer else "")
         return "nested adaptive quadrature" if self.outer else "adaptive quadrature"
 
-    def map_levels(self, theta: Floats, work: Callable[[Block, Level], T]) -> list[T]:
+    def map_levels(
+        self, theta: Floats, work: Callable[[Block, Level], T], finer: float = 0.0
+    ) -> list[T]:
         """Call `work` on each block with its outermost level, set up at `theta`."""
-        p, depth = self.problem.rank, len(self.outer)
+        p, depth, rule = self.problem.rank, len(self.outer), self.rule.finer(finer)
         factor = block_diagonal([chart.factor(theta) for chart in self.leaf])
         if shape := self.leaf[0].shape:
             steps = np.column_stack(shape.correlation(self.leaf[0].phi(theta), self.lags))
-            grid = choose_grid(self.rule, factor[0, 0], steps[self.lags > 0, 0], *self.most_trials)
+            grid = choose_grid(rule, factor[0, 0], steps[self.lags > 0, 0], *self.most_trials)
 
         def run(b: int, _: int) -> T:
             block = self.blocks[b]
             table = block.outcomes.table(theta[:p], self.q)
             np.einsum("ab,an->bn", factor, block.outcomes.design[p : p + self.q], out=table[3:])
-            shared = self.rule, block.outcomes, block.cuts[-1], table, self.column, self.coordinate
+            shared = rule, block.outcomes, block.cuts[-1], table, self.column, self.coordinate
             level: Level
             if shape:
                 level = Series(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
@@ -95,8 +97,8 @@ class Quadrature(Integrator):
             blur = factor[0, 0] ** 2 if self.leaf[0].term.effects[0] == "Intercept" else 0.0
             for d in reversed(range(depth)):
                 sd = theta[self.outer[d].first]
-                rule = self.rule.finer(-self.spare[d])
-                level = Enclosing(rule, sd, blur, block.cuts[d], level, block.warm[d])
+                own = rule.finer(-self.spare[d])
+                level = Enclosing(own, sd, blur, block.cuts[d], level, block.warm[d])
                 blur += sd**2
             return work(block, level)
 
@@ -109,9 +111,23 @@ class Quadrature(Integrator):
             noise = weight.sum() * 10 * np.exp(-self.rule.digits)
             return Evaluation((weight * integrals.value).sum(), gradient, integrals.hessian, noise)
 
-        total, back = reduce(add, self.map_levels(theta, one)), np.argsort(self.position)
+        total = reduce(add, self.map_levels(theta, one, self._lost_digits(theta)))
+        back = np.argsort(self.position)
         value = float(total.value + self.problem.constant)
         return Evaluation(value, total.gradient[back], total.hessian[back][:, back], total.noise)
+
+    def _lost_digits(self, theta: Floats) -> float:
+        """What the Hessian loses to cancellation, beyond what the rule has to spare.
+
+        It is the information given the enclosing intercepts, less their scores' variance. Where
+        the data pin those intercepts down, both are far larger than their difference.
+        """
+        if not self.outer:
+            return 0.0
+        variance = sum(theta[chart.first] ** 2 for chart in self.outer)
+        precision = sum(block.warm[-1][:, 0].sum() for block in self.blocks)
+        ratio = variance * precision / sum(len(block.weight) for block in self.blocks)
+        return float(np.clip(np.round(1.3 * (np.log1p(ratio) - 5.5)), 0.0, 14.0))
 
     def refine(self, theta: Floats, covariance: Floats) -> bool:
         self.rule = self.rule.finer(3.0 if self.outer else 4.0)  # every level pays for a digit
