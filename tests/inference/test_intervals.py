@@ -133,3 +133,13 @@ def test_wald_and_bootstrap_methods():
 def test_bad_arguments(arguments, message):
     with pytest.raises(limen.LimenError, match=message):
         limen.confint(fitted("intercept", groups=20), **arguments)
+
+
+@pytest.mark.parametrize("seed", [4, 30, 87, 106])
+def test_a_slopes_sd_beside_a_perfect_correlation(seed):
+    rng = np.random.default_rng(seed)
+    g, x = np.arange(72) // 12, rng.normal(size=72)
+    y = 0.5 * x + 2 * rng.normal(size=6)[g] + rng.normal(size=72) > 0
+    fit = limen.fit("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g})
+    high = limen.confint(fit, conf_level=0.5, parameters=fit.structure.names[3]).conf_high.item()
+    assert deviance_at(fit, 3, high) == pytest.approx(stats.chi2.ppf(0.5, 1), abs=0.01)

@@ -51,9 +51,9 @@ def profile_limits(estimate: Estimate, index: int, conf_level: float = 0.95) -> 
         scale = float(np.linalg.norm(row @ estimate.root))
         scale = min(scale, 5 * guess) if scale > 1e-4 * guess else guess
         centre, entries = chart.reported(theta)[k], chart.entries
-        return walk(
-            estimate, lambda at: chart.reported(at)[k], entries, start, scale, cutoff, end, centre
-        )
+        search = partial(walk, estimate, lambda at: chart.reported(at)[k], entries, start, scale)
+        # With correlated effects the spring makes a curved valley, where a climb stops early.
+        return search(cutoff, end, centre, 0.001 if len(chart.row) > q else 0.02)
 
     if k < q:
         return limit(k, 0.0), limit(k, math.inf)

@@ -22,6 +22,7 @@ class _Stop(NamedTuple):
     """A point on the profile."""
 
     reach: float  # how far from the estimate the spring was anchored
+    gone: float  # and how far the quantity followed it
     root: float  # of the deviance
     theta: Floats
 
@@ -35,11 +36,13 @@ def walk(
     cutoff: float,
     end: float,
     centre: float | None = None,
+    tolerance: float = 0.02,
 ) -> float:
     """Move a quantity towards `end` until the signed root deviance reaches the cutoff.
 
     A stiff spring pulls the quantity to a target. Wherever it comes to rest is exactly on the
-    profile, so no constrained optimiser is needed.
+    profile, so no constrained optimiser is needed. The square of `tolerance` is about the error
+    in the deviance.
     """
     problem = estimate.integrator.problem
     centre = float(quantity(theta)) if centre is None else centre
@@ -54,32 +57,39 @@ def walk(
 
     climb = partial(maximise, bounds=problem.bounds, guard=partial(check_finite, problem))
     way, room, give = math.copysign(1.0, end - centre), abs(end - centre), 0.05 * scale
-    inside, outside, reach = _Stop(0.0, 0.0, estimate.theta), None, min(cutoff * scale, room)
+    inside, outside = _Stop(0.0, 0.0, 0.0, theta), None
+    reach, streak = min(cutoff * scale, room), 0
     for _ in range(30):
         spring = partial(_spring, quantity, form, centre + way * reach, give)
-        try:  # the square of the tolerance is the error in the deviance
-            point = climb(partial(stretched, spring), theta, tolerance=0.02)
+        try:
+            point = climb(partial(stretched, spring), theta, tolerance=tolerance)
         except IdentificationError:
             return end
         if not math.isfinite(point.height):  # too far out to integrate
             return end
         theta, gone = point.theta, way * (quantity(point.peak) - centre)
-        fall = estimate.top.value - point.height + spring(point.peak).value
+        fall = estimate.top.value - known[theta.tobytes()].moved(point.step).value
         root = math.sqrt(max(2 * fall, 0.0))
         # The spring's stretch gives the profile's slope, and so a Newton step to the cutoff.
-        slope = (reach - gone) / give**2 / (root + 1e-300)
+        # It is so slight that it must be taken along the tangent, as the last step took it.
+        ahead, behind = (quantity(theta + h * point.step) for h in (1e-3, -1e-3))
+        stretch = reach - way * (quantity(theta) + (ahead - behind) / 2e-3 - centre)
+        slope = stretch / give**2 / (root + 1e-300)
         bent = abs(math.log(slope * gone / root)) if min(slope, gone, root) > 0 else math.inf
-        if (root - cutoff) ** 2 * (1 + bent) < 1e-3:
+        if bent < 1 and (root - cutoff) ** 2 * (1 + bent) < 1e-3:
             return centre + way * min(gone + (cutoff - root) / slope, room)
         if abs(root - cutoff) < 5e-3:
             return centre + way * min(gone * cutoff / root, room)
-        here = _Stop(reach, root, theta)
+        here = _Stop(reach, gone, root, theta)
         if root > cutoff:
-            outside = here
+            outside, streak = here, 0
+            theta = theta if bent < 1 else inside.theta  # it may have left the highest ridge
         elif reach == room or (math.isinf(end) and _runs_away(problem, inside, here, cutoff)):
             return end
         else:
-            before, inside = inside, here
+            before, inside, streak = inside, here, streak + 1
+            if streak > 2:  # the point outside may have been on a lower ridge than this one
+                outside = None
         newton = reach + (cutoff - root) / slope if bent < 1 else math.nan
         if inside.reach < newton < (outside.reach if outside else min(2.5 * reach, room)):
             reach = newton
@@ -89,7 +99,7 @@ def walk(
         else:
             slope = max((root - before.root) / (reach - before.reach), 1e-300)
             reach = min(reach + (cutoff - root) / slope, 2.5 * reach, room)
-    return centre + way * reach if outside else end
+    return centre + way * outside.gone if outside else end
 
 
 def _runs_away(problem: Problem, before: _Stop, here: _Stop, cutoff: float) -> bool:
