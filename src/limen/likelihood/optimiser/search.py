@@ -67,7 +67,7 @@ def _best_of_shapes(problem: Problem, climb: Climb, start: Floats) -> Point:
         if chart.shape and (weak or held[chart.span].any()):
             for phi in chart.shape.starts[1:]:
                 again = best.peak.copy()
-                again[chart.span] = max(abs(again[chart.first]), 0.5 * abs(start[chart.first])), phi
+                again[chart.span] = max(abs(again[chart.first]), 0.25 * abs(start[chart.first])), phi
                 if phi == chart.shape.starts[-1]:  # it may do better in another term's place
                     rival = max(problem.charts, key=lambda other: abs(again[other.first])).first
                     again[[chart.first, rival]] = again[[rival, chart.first]]
