@@ -66,8 +66,8 @@ def _best_of_shapes(problem: Problem, climb: Climb, start: Floats) -> Point:
         weak = evidence < 12.0 or bends[-1] < (12.0 if evidence < 30.0 else 2.0)
         if chart.shape and (weak or held[chart.span].any()):
             for phi in chart.shape.starts[1:]:
-                again = best.peak.copy()
-                again[chart.span] = max(abs(again[chart.first]), 0.25 * abs(start[chart.first])), phi
+                again, least = best.peak.copy(), 0.25 * abs(start[chart.first])
+                again[chart.span] = max(abs(again[chart.first]), least), phi
                 if phi == chart.shape.starts[-1]:  # it may do better in another term's place
                     rival = max(problem.charts, key=lambda other: abs(again[other.first])).first
                     again[[chart.first, rival]] = again[[rival, chart.first]]
