@@ -8,8 +8,8 @@ import pytest
 import limen
 
 LAYERS = """
-    _version errors arrays progress memory spelling kernels links io translate formula linalg terms
-    posterior likelihood likelihood.exact likelihood.propagation likelihood.optimiser
+    _version errors arrays progress memory seeds spelling kernels links io translate formula linalg
+    terms posterior likelihood likelihood.exact likelihood.propagation likelihood.optimiser
     likelihood.mixing likelihood.choice likelihood.profile
     model inference effects diagnostics plot page cli __main__ __init__
 """.split()  # noqa: SIM905

@@ -19,9 +19,9 @@ from limen.diagnostics.link import check_link
 from limen.diagnostics.normality import check_normality
 from limen.diagnostics.replicates import Replicates
 from limen.errors import LimenError
-from limen.inference.resampling import generator
 from limen.model.fit import Fit
 from limen.model.summary import Section, Summary
+from limen.seeds import generator
 
 CHECKS = ("calibration", "clusters", "correlation", "independence", "normality", "link")
 CAUTION = (

@@ -13,11 +13,12 @@ from limen import progress as status
 from limen.arrays import Floats
 from limen.errors import LimenError, require_choice, warn
 from limen.inference.refitting import Refit, run
-from limen.inference.resampling import NewClusters, NewResponses, generator
+from limen.inference.resampling import NewClusters, NewResponses
 from limen.likelihood.mixing.problem import MixedProblem
 from limen.likelihood.optimiser.estimate import Estimate
 from limen.model.fit import Fit, require_fit
 from limen.model.tables import normal_quantile, undefined
+from limen.seeds import generator
 
 
 class Bootstrap(pd.DataFrame):

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from limen.arrays import Floats
-from limen.errors import LimenError
 from limen.likelihood.clusters import Clusters, relabel, write_out
 from limen.likelihood.problem import Problem
 from limen.model.simulation import simulate
 from limen.model.structure import Structure
-
-
-def generator(seed: Any) -> np.random.Generator:
-    """The random numbers for a user's seed."""
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.") from None
 
 
 @dataclass(frozen=True)
@@ -36,7 +26,7 @@ class NewResponses:
         # Copies of a cluster or a row have outcomes of their own.
         sample = write_out(problem.sample, 'Use kind="cluster".')[0]
         if sample.weights is not None and not (sample.weights % 1).any():
-            sample = replace(sample, trials=sample.trials * sample.weights, weights=None)
+            sample = replace(sample, trials=sample.weighted_trials, weights=None)
         return cls(problem.with_sample(sample), structure, parameters)
 
     def __call__(self, rng: np.random.Generator) -> Problem:
@@ -55,13 +45,7 @@ class NewClusters:
 
     @classmethod
     def of(cls, problem: Problem, by_weight: bool) -> NewClusters:
-        clusters = Clusters.of(problem.sample)
-        if clusters is None:
-            labels = " and ".join(chart.term.label for chart in problem.charts)
-            raise LimenError(
-                f'kind="cluster" needs independent clusters, but no grouping encloses {labels}. '
-                'Use kind="parametric".'
-            )
+        clusters = Clusters.require(problem, 'kind="cluster" needs', 'Use kind="parametric".')
         if not problem.charts:
             problem = problem.with_sample(replace(problem.sample, weights=None))
         return cls(problem, clusters, by_weight)

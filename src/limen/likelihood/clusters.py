@@ -9,6 +9,7 @@ import numpy as np
 
 from limen import memory
 from limen.arrays import Floats, Ints, distinct, members, starts_of
+from limen.errors import LimenError
 from limen.formula import Sample, TermRows
 from limen.likelihood.hierarchy import nests_within
 from limen.likelihood.problem import Problem
@@ -34,6 +35,17 @@ class Clusters:
                 first, of_row = distinct(outer)
                 return cls(of_row, weight[first])
         return None
+
+    @classmethod
+    def require(cls, problem: Problem, who_needs: str, remedy: str) -> Clusters:
+        """The same, or a refusal that opens with `who_needs`."""
+        clusters = cls.of(problem.sample)
+        if clusters is None:
+            labels = " and ".join(chart.term.label for chart in problem.charts)
+            raise LimenError(
+                f"{who_needs} independent clusters, but no grouping encloses {labels}. {remedy}"
+            )
+        return clusters
 
     @property
     def whole(self) -> bool:

@@ -10,14 +10,12 @@ from limen.arrays import Floats, Ints
 from limen.errors import LimenError
 from limen.formula import Sample
 from limen.model.structure import Structure
+from limen.seeds import generator
 
 
 def simulate(structure: Structure, parameters: Floats, sample: Sample, n: int, seed: Any) -> Ints:
     """Numbers of events in `n` new studies with the sample's rows and trials."""
-    try:
-        rng = np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.") from None
+    rng = generator(seed)
     eta = np.repeat(structure.predictor(parameters, sample.rows)[:, None], n, axis=1)
     for term, span, rows in zip(structure.terms, structure.spans, sample.rows.terms, strict=True):
         if structure.distribution:

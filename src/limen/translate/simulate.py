@@ -9,6 +9,7 @@ from limen import memory
 from limen.arrays import Floats, Ints
 from limen.errors import LimenError
 from limen.links import LINKS
+from limen.seeds import generator
 from limen.translate import arguments
 from limen.translate.cells import Margins
 from limen.translate.threshold import require_attainable, solve_liability
@@ -56,10 +57,7 @@ def simulate_binary(
         f"A draw of {n:,} rows of {len(p):,} outcomes",
         "Draw fewer at a time.",
     )
-    try:
-        generator = np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.") from None
+    rng = generator(seed)
     name, given = arguments.exactly_one(
         response_correlation=response_correlation, liability_correlation=liability_correlation
     )
@@ -72,7 +70,7 @@ def simulate_binary(
     size = max(2**18 // len(p), 256)
     for start in range(0, len(out), size):
         block = out[start : start + size]
-        block[:] = generator.standard_normal(block.shape) @ root < cuts
+        block[:] = rng.standard_normal(block.shape) @ root < cuts
     return out
 
 

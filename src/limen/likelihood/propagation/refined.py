@@ -140,13 +140,9 @@ def _written_out(problem: Problem) -> Problem:
     """The problem with each cluster as often as its weight says."""
     if problem.sample.cluster_weights is None:
         return problem
-    clusters = Clusters.of(problem.sample)
-    if clusters is None:
-        labels = " and ".join(chart.term.label for chart in problem.charts)
-        raise LimenError(
-            f"cluster_weights need independent clusters, but no grouping encloses {labels}. "
-            "For weights on rows, use weights=."
-        )
+    clusters = Clusters.require(
+        problem, "cluster_weights need", "For weights on rows, use weights=."
+    )
     if not clusters.whole:
         raise LimenError(
             "Fractional cluster_weights need a single factor with up to three effects, nested "
