@@ -115,14 +115,10 @@ class Propagation(Integrator):
         centre = self._posterior(theta, *response.predict(theta))
         # The coefficients act only through the sites' pull, so one factor serves them all.
         moves = [centre.pulled(response.force[:, :p])]
+        means = [centre.means(t) for t in range(len(centre.terms))]
         for step in _STEP * np.eye(len(theta))[p:]:
             moved = self._posterior(theta + step, *response.predict(theta + step))
-            moves.append(
-                [
-                    (moved.means(t) - centre.means(t))[..., None] / _STEP
-                    for t in range(len(centre.terms))
-                ]
-            )
+            moves.append([(moved.means(t) - own)[..., None] / _STEP for t, own in enumerate(means)])
         return [np.concatenate(own, axis=-1) @ axes for own in zip(*moves, strict=True)]
 
     def _posterior(self, theta: Floats, precision: Floats, pull: Floats) -> GaussianPosterior:
