@@ -101,6 +101,17 @@ def stop(*_):
     raise TimeoutError
 
 
+def rank(rows):
+    """Show each timing as it comes, then print them all, the slowest first."""
+    signal.signal(signal.SIGALRM, stop)
+    done = []
+    for row in rows:
+        done.append(row)
+        print(*(row | {"seconds": f"{row['seconds']:.3g}"}).values(), file=sys.stderr)
+    done.sort(key=lambda row: -row["seconds"])
+    print(table.markdown([row | {"seconds": table.number(row["seconds"])} for row in done]))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -111,16 +122,14 @@ def main():
     add("--seed", type=int, default=0)
     add("--limit", type=float, default=60, help="seconds for one call")
     add("--again", type=float, default=2, help="repeat calls shorter than this")
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
     warnings.simplefilter("ignore", limen.LimenWarning)
-    signal.signal(signal.SIGALRM, stop)
-    for name in options.cases or CASES:
-        for link in options.links:
-            for row in survey(name, link, options):
-                rows.append(row)
-                print(*(row | {"seconds": f"{row['seconds']:.3f}"}).values(), file=sys.stderr)
-    rows.sort(key=lambda row: -row["seconds"])
-    print(table.markdown([row | {"seconds": table.number(row["seconds"])} for row in rows]))
+    rank(
+        row
+        for name in options.cases or CASES
+        for link in options.links
+        for row in survey(name, link, options)
+    )
 
 
 if __name__ == "__main__":

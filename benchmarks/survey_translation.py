@@ -1,16 +1,13 @@
 """Time every function and command that needs no data, on scalars and on large inputs."""
 
 import argparse
-import signal
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import table
 from awkward import CASES, simulate
 from simulation import ERRORS
-from survey import command, stop, timed
+from survey import command, rank, timed
 
 import limen
 
@@ -124,16 +121,14 @@ def main():
     add("--size", type=int, default=100_000, help="of the large inputs")
     add("--seed", type=int, default=0)
     add("--limit", type=float, default=60, help="seconds for one call")
-    options, rows = parser.parse_args(), []
-    signal.signal(signal.SIGALRM, stop)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for link in ["", *options.links]:
-            for size in (None, options.size):
-                for row in survey(link, size, options, Path(folder)):
-                    rows.append(row)
-                    print(*(row | {"seconds": f"{row['seconds']:.3g}"}).values(), file=sys.stderr)
-    rows.sort(key=lambda row: -row["seconds"])
-    print(table.markdown([row | {"seconds": table.number(row["seconds"])} for row in rows]))
+        rank(
+            row
+            for link in ["", *options.links]
+            for size in (None, options.size)
+            for row in survey(link, size, options, Path(folder))
+        )
 
 
 if __name__ == "__main__":
