@@ -13,8 +13,8 @@ import pandas as pd
 from studies import INVERSE_LINKS
 
 import limen
-from limen.likelihood.choice import choose_integrator
-from limen.likelihood.optimiser.estimate import estimate
+from limen.estimation.estimate import estimate
+from limen.integration.choice import choose_integrator
 
 TERMS = [
     "(1 | g)",

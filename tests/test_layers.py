@@ -8,10 +8,9 @@ import pytest
 import limen
 
 LAYERS = """
-    _version errors arrays progress memory seeds spelling kernels links io translate formula linalg
-    terms posterior likelihood likelihood.exact likelihood.propagation likelihood.optimiser
-    likelihood.mixing likelihood.choice likelihood.profile
-    model inference effects diagnostics plot page cli __main__ __init__
+    _version errors _numerics parameters data io families liability terms formula posterior model
+    integration estimation results inference fitting effects diagnostics plot reporting cli
+    __main__ __init__
 """.split()  # noqa: SIM905
 SOURCE = Path(limen.__file__).parent
 MODULES = {".".join(p.relative_to(SOURCE).with_suffix("").parts): p for p in SOURCE.rglob("*.py")}
@@ -34,7 +33,7 @@ def test_a_layer_imports_only_earlier_ones(position):
     for module in (module for module in MODULES if layer(module) == position):
         for name in imported(MODULES[module]):
             package, _, rest = name.partition(".")
-            assert package not in ("numba", "llvmlite") or LAYERS[position] == "kernels", module
+            assert package not in ("numba", "llvmlite") or LAYERS[position] == "_numerics", module
             if package == "limen":
                 assert rest, module
                 assert layer(rest) <= position, f"{module} imports {name}"

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from limen import memory
+from limen._numerics import memory
 from limen.errors import LimenError, LimitError
 
 

@@ -23,29 +23,29 @@ if TYPE_CHECKING:
     from limen.effects.icc import icc as icc
     from limen.effects.predictions import avg_predictions as avg_predictions
     from limen.effects.predictions import predictions as predictions
+    from limen.fitting import fit as fit
     from limen.inference.bootstrap import bootstrap as bootstrap
     from limen.inference.comparison import compare as compare
     from limen.inference.intervals import confint as confint
-    from limen.model.fit import Fit as Fit
-    from limen.model.fitting import fit as fit
-    from limen.model.importing import from_estimates as from_estimates
-    from limen.model.loading import load as load
-    from limen.page.assembly import report as report
-    from limen.translate.field import field_correlation as field_correlation
-    from limen.translate.field import response_correlation_matrix as response_correlation_matrix
-    from limen.translate.marginal import conditional_predictor as conditional_predictor
-    from limen.translate.marginal import marginal_predictor as marginal_predictor
-    from limen.translate.marginal import marginal_probability as marginal_probability
-    from limen.translate.pair import Pair as Pair
-    from limen.translate.pair import pair as pair
-    from limen.translate.simulate import simulate_binary as simulate_binary
-    from limen.translate.tetrachoric import Tetrachoric as Tetrachoric
-    from limen.translate.tetrachoric import tetrachoric as tetrachoric
-    from limen.translate.tetrachoric_matrix import tetrachoric_matrix as tetrachoric_matrix
-    from limen.translate.threshold import bivariate_normal_cdf as bivariate_normal_cdf
-    from limen.translate.threshold import correlation_bounds as correlation_bounds
-    from limen.translate.threshold import liability_correlation as liability_correlation
-    from limen.translate.threshold import response_correlation as response_correlation
+    from limen.liability.field import field_correlation as field_correlation
+    from limen.liability.field import response_correlation_matrix as response_correlation_matrix
+    from limen.liability.marginal import conditional_predictor as conditional_predictor
+    from limen.liability.marginal import marginal_predictor as marginal_predictor
+    from limen.liability.marginal import marginal_probability as marginal_probability
+    from limen.liability.pair import Pair as Pair
+    from limen.liability.pair import pair as pair
+    from limen.liability.simulate import simulate_binary as simulate_binary
+    from limen.liability.tetrachoric import Tetrachoric as Tetrachoric
+    from limen.liability.tetrachoric import tetrachoric as tetrachoric
+    from limen.liability.tetrachoric_matrix import tetrachoric_matrix as tetrachoric_matrix
+    from limen.liability.threshold import bivariate_normal_cdf as bivariate_normal_cdf
+    from limen.liability.threshold import correlation_bounds as correlation_bounds
+    from limen.liability.threshold import liability_correlation as liability_correlation
+    from limen.liability.threshold import response_correlation as response_correlation
+    from limen.reporting.assembly import report as report
+    from limen.results.fit import Fit as Fit
+    from limen.results.importing.estimates import from_estimates as from_estimates
+    from limen.results.storage.loading import load as load
 
 # Public names load on first use, so that `import limen` and `limen --help` stay instant.
 _HOMES: dict[str, list[str]] = {
@@ -61,22 +61,22 @@ _HOMES: dict[str, list[str]] = {
     "limen.inference.bootstrap": ["bootstrap"],
     "limen.inference.intervals": ["confint"],
     "limen.inference.comparison": ["compare"],
-    "limen.model.loading": ["load"],
-    "limen.model.importing": ["from_estimates"],
-    "limen.model.fit": ["Fit"],
-    "limen.model.fitting": ["fit"],
-    "limen.page.assembly": ["report"],
-    "limen.translate.field": ["field_correlation", "response_correlation_matrix"],
-    "limen.translate.marginal": [
+    "limen.results.storage.loading": ["load"],
+    "limen.results.importing.estimates": ["from_estimates"],
+    "limen.results.fit": ["Fit"],
+    "limen.fitting": ["fit"],
+    "limen.reporting.assembly": ["report"],
+    "limen.liability.field": ["field_correlation", "response_correlation_matrix"],
+    "limen.liability.marginal": [
         "conditional_predictor",
         "marginal_predictor",
         "marginal_probability",
     ],
-    "limen.translate.pair": ["Pair", "pair"],
-    "limen.translate.simulate": ["simulate_binary"],
-    "limen.translate.tetrachoric": ["Tetrachoric", "tetrachoric"],
-    "limen.translate.tetrachoric_matrix": ["tetrachoric_matrix"],
-    "limen.translate.threshold": [
+    "limen.liability.pair": ["Pair", "pair"],
+    "limen.liability.simulate": ["simulate_binary"],
+    "limen.liability.tetrachoric": ["Tetrachoric", "tetrachoric"],
+    "limen.liability.tetrachoric_matrix": ["tetrachoric_matrix"],
+    "limen.liability.threshold": [
         "bivariate_normal_cdf",
         "correlation_bounds",
         "liability_correlation",

@@ -7,7 +7,8 @@ import pytest
 from formulaic import model_matrix
 
 from limen.errors import DataError, LimenError, LimenWarning, LimitError
-from limen.formula import Schema, build_design, limits
+from limen.formula import build_design, limits
+from limen.results.storage.schemas import schema_from_json, schema_to_json
 
 
 def table(seed, n=90):
@@ -34,7 +35,7 @@ def assert_like_formulaic(right, data):
     np.testing.assert_allclose(design.sample.rows.fixed, expected.to_numpy(float), atol=1e-13)
     new = data.iloc[[5, 3, 40]]
     np.testing.assert_allclose(
-        Schema.from_json(design.schema.to_json()).encode(new).fixed,
+        schema_from_json(schema_to_json(design.schema)).encode(new).fixed,
         expected.to_numpy(float)[[5, 3, 40]],
         atol=1e-13,
     )

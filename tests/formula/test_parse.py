@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from limen.errors import FormulaError, LimenError, LimenWarning, LimitError
-from limen.formula import Schema, build_design, parse_formula
+from limen.formula import build_design, parse_formula
+from limen.results.storage.schemas import schema_from_json, schema_to_json
 
 
 def test_columns_and_labels():
@@ -138,7 +139,7 @@ def test_fuzzed_formulas_give_a_design_or_a_clear_error():
                 design = build_design(" ".join(tokens), data)
             except LimenError:
                 continue
-            again = Schema.from_json(design.schema.to_json()).encode(design.data)
+            again = schema_from_json(schema_to_json(design.schema)).encode(design.data)
         built += 1
         assert np.isfinite(again.fixed).all(), tokens
         np.testing.assert_allclose(again.fixed, design.sample.rows.fixed, err_msg=str(tokens))

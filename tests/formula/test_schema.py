@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from limen.errors import LimenError
-from limen.formula import UNKNOWN_GROUP, Schema, build_design
+from limen.formula import UNKNOWN_GROUP, build_design
+from limen.results.storage.schemas import schema_from_json, schema_to_json
 
 DATA = pd.DataFrame(
     {
@@ -68,7 +69,10 @@ def test_numbers_are_not_taken_for_dates():
 
 @pytest.mark.parametrize(
     "restore",
-    [lambda s: pickle.loads(pickle.dumps(s)), lambda s: Schema.from_json(json.dumps(s.to_json()))],
+    [
+        lambda s: pickle.loads(pickle.dumps(s)),
+        lambda s: schema_from_json(json.dumps(schema_to_json(s))),
+    ],
 )
 def test_round_trip(restore):
     schema = restore(SCHEMA)
@@ -82,12 +86,14 @@ def test_round_trip(restore):
 
 def test_the_allow_list_holds_on_load():
     with pytest.raises(LimenError, match="not a function that formulas allow"):
-        Schema.from_json({**SCHEMA.to_json(), "formula": "y ~ print(x)"})
+        schema_from_json({**SCHEMA.to_json(), "formula": "y ~ print(x)"})
 
 
 def test_damaged_json_gives_a_clear_error():
     rng, refused = random.Random(0), 0
-    text = json.dumps(build_design(FORMULA + " + bs(x, df=4) + scale(x)", DATA).schema.to_json())
+    text = json.dumps(
+        schema_to_json(build_design(FORMULA + " + bs(x, df=4) + scale(x)", DATA).schema)
+    )
     for _ in range(400):
         parent = saved = json.loads(text)
         while True:
@@ -99,7 +105,7 @@ def test_damaged_json_gives_a_clear_error():
         if rng.random() < 0.2:
             del parent[key]
         try:
-            rows = Schema.from_json(saved).encode(DATA)
+            rows = schema_from_json(saved).encode(DATA)
         except LimenError:
             refused += 1
         else:

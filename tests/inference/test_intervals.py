@@ -6,7 +6,7 @@ from scipy import optimize, stats
 from studies import study
 
 import limen
-from limen.likelihood.choice import choose_integrator
+from limen.integration.choice import choose_integrator
 
 
 def deviance_at(fit, j, value):

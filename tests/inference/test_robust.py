@@ -6,7 +6,7 @@ import pytest
 from studies import INVERSE_LINKS, study
 
 import limen
-from limen.model.uncertainty import with_robust_covariance
+from limen.results.uncertainty import with_robust_covariance
 
 NODES, MASS = np.polynomial.hermite_e.hermegauss(80)
 

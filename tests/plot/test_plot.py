@@ -170,7 +170,7 @@ def test_bad_input_is_explained(fit, call, message):
 def test_a_bare_import_reaches_the_plots_and_the_report_needs_no_pyplot():
     code = (
         "import limen, sys; assert 'matplotlib' not in sys.modules; limen.plot.effects; "
-        "import limen.page.assembly; assert callable(limen.report); "
+        "import limen.reporting.assembly; assert callable(limen.report); "
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from limen.terms.ordering import earlier_neighbours, maximin_order, nearest_neighbours
+from limen.terms.spatial.ordering import earlier_neighbours, maximin_order, nearest_neighbours
 
 CASES = [(1, 1, 1), (13, 2, 1), (300, 1, 3), (501, 2, 1), (400, 3, 90)]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import gamma, kv
 
-from limen.terms import ordering, vecchia
+from limen.terms.spatial import ordering, vecchia
 
 
 def bessel_matern(nu, distance):

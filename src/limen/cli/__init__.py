@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from limen import progress
+from limen._numerics import progress
 from limen._version import __version__
 from limen.errors import LimenError, LimenWarning
 

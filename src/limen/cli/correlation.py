@@ -45,7 +45,7 @@ def add_parser(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Print the answer."""
-    from limen.translate.pair import pair
+    from limen.liability.pair import pair
 
     has_field = any(
         vars(options)[name + k] is not None for name in ("variance", "sd") for k in ("", "1", "2")
@@ -75,8 +75,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _with_field(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `pair` when the field's spread is known."""
-    from limen.translate import arguments
-    from limen.translate.field import field_correlation
+    from limen.liability import arguments
+    from limen.liability.field import field_correlation
 
     model = {"link": options.link, "error_correlation": options.error_correlation or 0.0}
     for k in "12":
@@ -97,9 +97,9 @@ def _with_field(options: argparse.Namespace) -> dict[str, Any]:
 
 def _without_field(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `pair` for two normal liabilities: all correlation is in the errors."""
-    from limen.links import get_link
-    from limen.translate import arguments
-    from limen.translate.threshold import liability_correlation
+    from limen.families import get_link
+    from limen.liability import arguments
+    from limen.liability.threshold import liability_correlation
 
     link = get_link(options.link)
     needs_field = options.field_correlation is not None or options.error_correlation is not None
@@ -119,7 +119,7 @@ def _without_field(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _predictor(options: argparse.Namespace, k: str, variance: float) -> float:
-    from limen.translate.marginal import conditional_predictor
+    from limen.liability.marginal import conditional_predictor
 
     name, value = _one_of(options, ("eta", "p"), k)
     if name == "eta":

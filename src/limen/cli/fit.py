@@ -49,8 +49,8 @@ def add_parser(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from limen.effects.table import average_effects
+    from limen.fitting import fit
     from limen.io import check_output
-    from limen.model.fitting import fit
 
     outputs = [path for path in (arguments.save, arguments.report) if path is not None]
     for path in outputs:
@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.save is not None:
         result.save(arguments.save)
     if arguments.report is not None:
-        from limen.page.assembly import report
+        from limen.reporting.assembly import report
 
         report(result, arguments.report)
         print(f"limen: wrote {arguments.report}", file=sys.stderr)

@@ -30,8 +30,8 @@ def add_parser(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Print the answer."""
-    from limen.translate import arguments
-    from limen.translate.marginal import (
+    from limen.liability import arguments
+    from limen.liability.marginal import (
         conditional_predictor,
         marginal_predictor,
         marginal_probability,

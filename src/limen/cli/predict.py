@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from limen.effects.predictions import predictions
     from limen.io import check_output, read_with_cells, write_csv
-    from limen.model.loading import load
+    from limen.results.storage.loading import load
 
     inputs = [arguments.model, arguments.data]
     if arguments.output != "-":

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, Ints, starts_of
+from limen._numerics.arrays import Floats, Ints, starts_of
 from limen.diagnostics.evidence import Evidence
 from limen.diagnostics.finding import DoesNotApply, Finding
 from limen.diagnostics.ranks import discrepancy, envelope, worst

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, distinct
+from limen._numerics.arrays import Floats, distinct
 from limen.diagnostics.counts import Counts
 from limen.diagnostics.evidence import Evidence
 from limen.diagnostics.finding import LEVEL, DoesNotApply, Finding

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, Ints, summing
+from limen._numerics.arrays import Floats, Ints, summing
+from limen._numerics.threads import even_chunks, map_chunks
 from limen.diagnostics.evidence import Evidence
 from limen.diagnostics.finding import DoesNotApply, Finding
 from limen.diagnostics.neighbours import Neighbours, find_neighbours
 from limen.diagnostics.ranks import discrepancy, envelope, worst
 from limen.diagnostics.replicates import Replicates, quantile_bins
-from limen.kernels.threads import even_chunks, map_chunks
 from limen.terms import Grouped
 
 _BINS = 8

@@ -14,11 +14,11 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy import sparse
 from scipy.special import ndtri
 
-from limen.arrays import Floats, Ints, distinct, starts_of, sum_by
+from limen._numerics.arrays import Floats, Ints, distinct, starts_of, sum_by
+from limen._numerics.threads import even_chunks, map_chunks
 from limen.diagnostics.replicates import Replicates
+from limen.families import get_link
 from limen.formula import Sample
-from limen.kernels.threads import even_chunks, map_chunks
-from limen.links import get_link
 from limen.model.structure import Structure
 
 _NODES, _WEIGHTS = hermegauss(16)

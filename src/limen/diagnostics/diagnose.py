@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from limen._numerics.seeds import generator
 from limen.diagnostics.calibration import check_calibration
 from limen.diagnostics.clusters import check_clusters
 from limen.diagnostics.correlation import check_correlation
@@ -19,9 +20,8 @@ from limen.diagnostics.link import check_link
 from limen.diagnostics.normality import check_normality
 from limen.diagnostics.replicates import Replicates
 from limen.errors import LimenError
-from limen.model.fit import Fit
-from limen.model.summary import Section, Summary
-from limen.seeds import generator
+from limen.results.fit import Fit
+from limen.results.summary import Section, Summary
 
 CHECKS = ("calibration", "clusters", "correlation", "independence", "normality", "link")
 CAUTION = (

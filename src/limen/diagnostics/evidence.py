@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from limen.arrays import Floats, product, sum_by
+from limen._numerics.arrays import Floats, product, sum_by
+from limen._numerics.whitening import whiten
 from limen.diagnostics.counts import Counts, clusterings
 from limen.diagnostics.replicates import Replicates
-from limen.likelihood.whitening import whiten
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtrc
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
+from limen._numerics.whitening import whiten
 from limen.diagnostics.finding import LEVEL, DoesNotApply, require_whole_weights
 from limen.errors import IdentificationError
-from limen.likelihood.choice import choose_integrator
-from limen.likelihood.integrator import Integrator
-from limen.likelihood.mixing.estimate import estimate_mixed, height
-from limen.likelihood.mixing.integrator import Mixing
-from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.optimiser.estimate import estimate
-from limen.likelihood.penalty import Penalty
-from limen.likelihood.problem import Problem
-from limen.likelihood.whitening import whiten
-from limen.model.fit import Fit
+from limen.estimation.estimate import estimate
+from limen.estimation.mixed import estimate_mixed, height
+from limen.estimation.penalty import Penalty
+from limen.integration.choice import choose_integrator
+from limen.integration.integrator import Integrator
+from limen.integration.mixed_problem import MixedProblem
+from limen.integration.problem import Problem
+from limen.integration.quadrature.mixed import Mixing
+from limen.results.fit import Fit
 
 _LARGE = 20_000
 

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
-from limen.arrays import Floats, Ints, distinct
+from limen._numerics.arrays import Floats, Ints, distinct
 from limen.diagnostics.counts import clusterings
 from limen.diagnostics.extension import extend, new_columns
 from limen.diagnostics.finding import DoesNotApply, Finding
 from limen.formula import Sample
-from limen.model.fit import Fit
-from limen.model.overview import row_weights
-from limen.model.tables import normal_quantile
+from limen.results.fit import Fit
+from limen.results.overview import row_weights
+from limen.results.tables import normal_quantile
 
 
 def check_independence(fit: Fit) -> Finding:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from limen.arrays import distinct
+from limen._numerics.arrays import distinct
 from limen.diagnostics.counts import clusterings
 from limen.diagnostics.extension import extend, new_columns
 from limen.diagnostics.finding import DoesNotApply, Finding
@@ -12,8 +12,8 @@ from limen.diagnostics.independence import between_rank, cluster_count
 from limen.diagnostics.replicates import quantile_bins
 from limen.formula import Rows
 from limen.model import prediction
-from limen.model.fit import Fit
-from limen.model.overview import row_weights
+from limen.results.fit import Fit
+from limen.results.overview import row_weights
 
 
 def check_link(fit: Fit) -> Finding:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, distinct
+from limen._numerics.arrays import Floats, Ints, distinct
 from limen.diagnostics.evidence import Evidence
 from limen.diagnostics.replicates import Replicates
 from limen.terms import Grouped, Serial

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import chdtrc
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 
 
 def adjust(statistics: Floats, scores: Floats) -> Floats:

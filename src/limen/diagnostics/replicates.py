@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from limen import memory
-from limen.arrays import Floats, Ints, distinct, inner, starts_of, sum_by, summing
+from limen._numerics import memory
+from limen._numerics.arrays import Floats, Ints, distinct, inner, starts_of, sum_by, summing
 from limen.diagnostics.finding import DoesNotApply, require_whole_weights
 from limen.formula import Sample, TermRows
-from limen.likelihood.clusters import write_out
+from limen.integration.clusters import write_out
 from limen.model import prediction
-from limen.model.fit import Fit
 from limen.model.simulation import simulate
+from limen.results.fit import Fit
 
 _CELLS = 4_000_000  # rows times data sets that are held as floats at once
 _MOST_COPIES = 1_000_000

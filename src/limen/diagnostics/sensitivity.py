@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen import progress as status
+from limen._numerics import progress as status
 from limen.diagnostics.diagnose import require_data
 from limen.effects.comparisons import avg_comparisons, avg_slopes
 from limen.effects.predictions import avg_predictions
 from limen.errors import LimenError, require_choice
-from limen.likelihood.mixing.search import is_random_intercept
-from limen.links import get_link
-from limen.links.catalogue import LINKS
-from limen.model.fit import Fit
-from limen.model.fitting import fit_design
+from limen.estimation.mixed_search import is_random_intercept
+from limen.families import get_link
+from limen.families.links import LINKS
+from limen.fitting import fit_design
+from limen.results.fit import Fit
 from limen.terms.distributions import DISTRIBUTIONS
 
 _NUMBERS = ["estimate", "std_error", "conf_low", "conf_high", "p_value"]

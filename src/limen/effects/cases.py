@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Bools, Floats, Ints, distinct
+from limen._numerics.arrays import Bools, Floats, Ints, distinct
+from limen.data.columns import Column
+from limen.data.dates import days
 from limen.errors import DataError, LimenError, suggestion, warn
 from limen.formula import Rows
-from limen.formula.columns import Column
-from limen.formula.dates import days
-from limen.formula.sample import read_weights
 from limen.formula.schema import find_columns, read_as
+from limen.formula.selection import read_weights
 from limen.io import read_table
-from limen.model.fit import Fit
-from limen.model.overview import row_weights
+from limen.results.fit import Fit
+from limen.results.overview import row_weights
 
 ACTIVE_ROLES = frozenset({"fixed", "offset", "slope"})
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, sum_by
+from limen._numerics.arrays import Floats, Ints, sum_by
 from limen.effects.cases import Cases, Grouping
 from limen.effects.contrasts import Contrast
 from limen.effects.estimands import sum_over_rows
 from limen.effects.evaluation import Evaluation, Target
 from limen.effects.intervals import Values
-from limen.model.fit import Fit
+from limen.results.fit import Fit
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.effects.cases import Cases
 from limen.effects.evaluation import require_population
 from limen.effects.gradients import numerical
@@ -15,7 +15,7 @@ from limen.effects.intervals import Estimand, Method, infer
 from limen.effects.projection import Projection
 from limen.effects.scales import PLAIN
 from limen.errors import LimenError
-from limen.model.fit import Fit, require_fit
+from limen.results.fit import Fit, require_fit
 
 
 def marginal_coefficients(

@@ -14,7 +14,7 @@ from limen.effects.intervals import Method
 from limen.effects.steps import derivative
 from limen.effects.tabulation import COMPARISONS, tabulate
 from limen.errors import LimenError, require_choice
-from limen.model.fit import Fit, require_fit
+from limen.results.fit import Fit, require_fit
 
 
 def comparisons(

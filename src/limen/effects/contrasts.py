@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
+from limen.data.columns import Column, missing
+from limen.data.labels import label_text
 from limen.effects.cases import ACTIVE_ROLES, Cases, predictors
 from limen.effects.scenarios import OBSERVED, Scenario
 from limen.errors import LimenError, require_choice, suggestion
-from limen.formula.columns import Column, missing
-from limen.formula.labels import label_text
 from limen.formula.schema import read_as
 
 _PAIRINGS = {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.effects import scales
 from limen.effects.cases import read_frame
 from limen.effects.evaluation import require_population
@@ -18,7 +18,7 @@ from limen.errors import DataError, LimenError
 from limen.formula import Rows
 from limen.formula.schema import find_columns
 from limen.model.association import SCALES, between_rows
-from limen.model.fit import Fit, require_fit
+from limen.results.fit import Fit, require_fit
 
 
 def correlations(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, Ints, sum_by
+from limen._numerics.arrays import Floats, Ints, sum_by
 from limen.effects.cases import Cases
 from limen.effects.correlations import (
     attainable,
@@ -25,7 +25,7 @@ from limen.errors import LimenError
 from limen.formula import Rows, Sample
 from limen.model import prediction
 from limen.model.association import SCALES, between_rows
-from limen.model.fit import Fit, require_fit
+from limen.results.fit import Fit, require_fit
 
 _FOR_VALUES, _FOR_GRADIENTS = 4000, 150  # pairs of each class at which the model is worked out
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, sum_by
+from limen._numerics.arrays import Floats, Ints, sum_by
 from limen.effects.cases import Cases, Grouping
 from limen.effects.evaluation import Evaluation, Target
 from limen.effects.intervals import Values
 from limen.effects.scenarios import Scenario, in_turn
 from limen.effects.specific import PosteriorError
-from limen.model.fit import Fit
+from limen.results.fit import Fit
 
 # From each scenario's probabilities and their complements: a value, and its derivative in each.
 Combination = Callable[[Floats, Floats], tuple[Floats, Floats]]

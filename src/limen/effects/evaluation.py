@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, product, summing
+from limen._numerics.arrays import Floats, Ints, product, summing
+from limen._numerics.threads import map_chunks, thread_count
 from limen.errors import LimenError
 from limen.formula import Rows
-from limen.kernels.threads import map_chunks, thread_count
 from limen.model import prediction
-from limen.model.fit import Fit
 from limen.posterior import Mixture, MixturePosterior
+from limen.results.fit import Fit
 from limen.terms.base import Interpolation
 
 T = TypeVar("T")

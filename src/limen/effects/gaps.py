@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, sum_by, summing
+from limen._numerics.arrays import Floats, Ints, sum_by, summing
+from limen._numerics.sparse import Stencil
 from limen.formula import TermRows
-from limen.linalg import Stencil
 from limen.posterior import Posterior
 from limen.terms.base import Interpolation
 

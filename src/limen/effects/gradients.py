@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from limen.arrays import Floats, product
+from limen._numerics.arrays import Floats, product
 from limen.effects.intervals import Estimand, Values
 from limen.formula import Rows
-from limen.model.fit import Fit
+from limen.results.fit import Fit
 
 _STEP = 1e-3  # in standard errors, or in the linear predictor
 

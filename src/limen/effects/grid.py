@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen import memory
+from limen._numerics import memory
+from limen.data.labels import Labels
 from limen.effects.cases import ACTIVE_ROLES, Cases
 from limen.errors import LimenError, require_choice, suggestion
-from limen.formula.labels import Labels
 from limen.formula.schema import find_columns
-from limen.model.fit import Fit, require_fit
+from limen.results.fit import Fit, require_fit
 
 
 def datagrid(

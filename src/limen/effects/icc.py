@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.effects import scales
 from limen.effects.cases import Cases
 from limen.effects.evaluation import require_population
@@ -15,10 +15,10 @@ from limen.effects.gradients import numerical
 from limen.effects.intervals import Method, infer
 from limen.errors import LimenError
 from limen.formula import Rows
+from limen.liability.cells import Margins
 from limen.model.association import cluster_levels, within_clusters
-from limen.model.fit import Fit, require_fit
-from limen.model.overview import average_variances, summarise_rows
-from limen.translate.cells import Margins
+from limen.results.fit import Fit, require_fit
+from limen.results.overview import average_variances, summarise_rows
 
 
 def icc(

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from limen import memory
-from limen.arrays import Floats
+from limen._numerics import memory
+from limen._numerics.arrays import Floats
 from limen.effects.scales import Scale
 from limen.errors import LimenError, require_choice, warn
-from limen.model.fit import Fit
-from limen.model.tables import normal_quantile
+from limen.results.fit import Fit
+from limen.results.tables import normal_quantile
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def _with_profile_limits(
     fit: Fit, estimand: Estimand, scale: Scale, method: Method, estimate: Floats
 ) -> dict[str, Floats]:
     """Add, in quadrature, how far each such parameter's limits move the estimates."""
-    from limen.likelihood.profile import profile_limits
+    from limen.estimation.profile import profile_limits
 
     assert fit.covariance_root is not None
     limits, root = fit.limits, fit.covariance_root.copy()

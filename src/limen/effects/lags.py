@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
+from limen.data.columns import read_column
+from limen.data.dates import days
+from limen.data.sample import UNKNOWN_GROUP
 from limen.effects.cases import Cases
 from limen.effects.pairs import Pairs, list_pairs
 from limen.errors import DataError, LimenError
 from limen.formula import Sample
-from limen.formula.columns import read_column
-from limen.formula.dates import days
-from limen.formula.rows import UNKNOWN_GROUP
 from limen.model.association import cluster_levels
-from limen.model.fit import Fit
+from limen.results.fit import Fit
 from limen.terms import Grouped
 
 BETWEEN = "(between)"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, members, starts_of
+from limen._numerics.arrays import Floats, Ints, members, starts_of
 from limen.formula import Sample
 
 MAX_PAIRS = 300_000

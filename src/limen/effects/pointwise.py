@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.effects.evaluation import Evaluation, Target
 from limen.effects.intervals import Values
 from limen.formula import Rows
 from limen.model import prediction
-from limen.model.fit import Fit
+from limen.results.fit import Fit
 
 
 @dataclass(frozen=True, eq=False)

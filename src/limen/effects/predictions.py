@@ -16,7 +16,7 @@ from limen.effects.pointwise import Pointwise
 from limen.effects.scales import link_scale
 from limen.effects.scenarios import OBSERVED
 from limen.errors import LimenError
-from limen.model.fit import Fit, require_fit
+from limen.results.fit import Fit, require_fit
 
 
 def predictions(

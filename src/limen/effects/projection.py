@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from limen.arrays import Floats, inner, product
+from limen._numerics.arrays import Floats, inner, product
+from limen._numerics.whitening import whiten
 from limen.effects.gradients import row_moves
 from limen.effects.intervals import Values
 from limen.formula import Rows
-from limen.likelihood.whitening import whiten
 from limen.model import prediction
-from limen.model.fit import Fit
 from limen.model.structure import Structure
+from limen.results.fit import Fit
 
 
 class Projection:

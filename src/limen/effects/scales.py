@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from limen.arrays import Floats
-from limen.links import Link
+from limen._numerics.arrays import Floats
+from limen.families import Link
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
 from limen.effects.cases import Cases
 from limen.formula import Rows, parse_formula
 from limen.formula.algebra import Term

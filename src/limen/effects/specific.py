@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, distinct, sum_by
+from limen._numerics.arrays import Floats, Ints, distinct, sum_by
+from limen._numerics.sparse import Stencil
 from limen.effects.evaluation import Evaluation
 from limen.effects.gaps import Gaps, gap_variance
 from limen.errors import LimenError
-from limen.linalg import Stencil
-from limen.model.fit import Fit
-from limen.model.overview import row_weights
 from limen.posterior import GaussianPosterior
 from limen.posterior.latents import Latents
+from limen.results.fit import Fit
+from limen.results.overview import row_weights
 from limen.terms import Grouped
 
 if TYPE_CHECKING:

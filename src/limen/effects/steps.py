@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
 from limen.effects.cases import Cases
 from limen.effects.contrasts import Contrast
 from limen.effects.scenarios import Scenario

@@ -9,8 +9,8 @@ import pandas as pd
 
 from limen.effects.cases import predictors
 from limen.effects.comparisons import avg_slopes
-from limen.model.fit import Fit
-from limen.model.summary import Summary, estimates_section
+from limen.results.fit import Fit
+from limen.results.summary import Summary, estimates_section
 
 MOST_LEVELS = 12
 

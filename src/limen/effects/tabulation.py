@@ -15,7 +15,7 @@ from limen.effects.contrasts import Contrast
 from limen.effects.evaluation import Target
 from limen.effects.intervals import Estimand, Method, infer
 from limen.errors import warn
-from limen.model.fit import Fit
+from limen.results.fit import Fit
 
 COMPARISONS = {
     "difference": (estimands.difference, scales.DIFFERENCE),

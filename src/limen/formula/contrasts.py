@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
+from limen.data.labels import Labels, Levels, label_text, match, require_distinct, texts
 from limen.errors import DataError, suggestion
 from limen.formula.functions import FACTORS, literal, options
-from limen.formula.labels import Labels, Levels, label_text, match, texts
 from limen.formula.limits import require_room
 from limen.formula.tree import Node
-from limen.formula.twins import require_distinct
 
 _TREATMENT = ("contr.treatment", "Treatment")
 # The schemes that formulaic computes, under both of its spellings.

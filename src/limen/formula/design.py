@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Ints
+from limen.data.columns import Column, read_column, without_markers
+from limen.data.labels import Labels, require_distinct
+from limen.data.sample import Rows, Sample
 from limen.errors import DataError
-from limen.formula.columns import Column, read_column, without_markers
 from limen.formula.evaluate import Memory, Table
 from limen.formula.groups import Groups, learn_groups
-from limen.formula.labels import Labels
 from limen.formula.parse import Formula, parse_formula
 from limen.formula.random_terms import RandomPart, group_column
 from limen.formula.response import binary_outcomes, binomial_counts, require_both_outcomes
-from limen.formula.rows import Rows, Sample
-from limen.formula.sample import complete_rows, read_weights, select
 from limen.formula.schema import Schema, find_columns, make_rows
-from limen.formula.twins import require_distinct
+from limen.formula.selection import complete_rows, read_weights, select
 from limen.formula.variables import describe_variables
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
@@ -132,7 +131,7 @@ def build_design(
         trials = np.ones(table.n_rows)
 
     schema, rows = _train(parsed, table, event_text)
-    kept_weights: dict[str, Floats] = {key: values[keep] for key, (_, values) in named.items()}
+    kept_weights: dict[str, Any] = {key: values[keep] for key, (_, values) in named.items()}
     held = {name: _held(values, found[name]) for name, values in table.columns.items()}
     for key, (name, _) in named.items():
         if isinstance(given[key], str):

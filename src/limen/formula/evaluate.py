@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
+from limen.data.columns import Column
+from limen.data.dates import days
+from limen.data.labels import Labels, Levels, number_distinct, read_labels, texts
 from limen.errors import DataError, suggestion
-from limen.formula.columns import Column
 from limen.formula.contrasts import Factor, code_factor, find_level, learn_levels
-from limen.formula.dates import days
 from limen.formula.functions import (
     ELEMENTWISE,
     FACTORS,
@@ -24,7 +25,6 @@ from limen.formula.functions import (
     literal,
     plain_name,
 )
-from limen.formula.labels import Labels, Levels, number_distinct, read_labels, texts
 from limen.formula.transforms import Basis, transform
 from limen.formula.tree import COMPARISONS, Node
 

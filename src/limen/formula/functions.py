@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from limen.data.columns import Use
 from limen.errors import suggestion
 from limen.formula.tree import COMPARISONS, Node
-
-# How a column is used: as labels, as whatever it holds, or as numbers. Later ones prevail.
-Use = Literal["label", "any", "number"]
-USES: tuple[Use, ...] = ("label", "any", "number")
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "//": np.floor_divide,

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Ints
+from limen._numerics.arrays import Ints
+from limen.data.labels import Labels, Levels, match, number_distinct, require_unlike, texts
+from limen.data.sample import UNKNOWN_GROUP
 from limen.formula.algebra import Term
 from limen.formula.evaluate import Table
-from limen.formula.labels import Labels, Levels, match, number_distinct, texts
 from limen.formula.random_terms import group_column
-from limen.formula.rows import UNKNOWN_GROUP
-from limen.formula.twins import require_unlike
 
 
 @dataclass(frozen=True)

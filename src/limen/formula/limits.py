@@ -1,6 +1,6 @@
 """The stated limits on formulas and design matrices."""
 
-from limen import memory
+from limen._numerics import memory
 from limen.errors import LimitError
 
 MAX_LENGTH = 10_000

@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.errors import DataError
 from limen.formula.algebra import Term
 from limen.formula.contrasts import Factor

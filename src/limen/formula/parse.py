@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from limen.data.columns import USES, Use
 from limen.errors import FormulaError, suggestion
 from limen.formula.algebra import Summand, Term, expand, summands
-from limen.formula.functions import USES, Use, columns_used, options
+from limen.formula.functions import columns_used, options
 from limen.formula.random_terms import (
     RandomPart,
     group_column,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from limen.data.sample import RandomTerm
 from limen.errors import suggestion
 from limen.formula.algebra import Term, expand, identity, summands, terms_of
 from limen.formula.functions import FACTORS, columns_used, literal
-from limen.formula.rows import RandomTerm
 from limen.formula.tree import Node
 
 _OPTIONS = {"ar1": (), "exponential": ("lonlat",), "matern": ("nu", "lonlat")}

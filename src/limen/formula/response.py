@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
+from limen.data.columns import without_markers
+from limen.data.labels import Labels, label_text, read_labels, texts
 from limen.errors import DataError
-from limen.formula.columns import without_markers
 from limen.formula.evaluate import Table
-from limen.formula.labels import Labels, label_text, read_labels, texts
 from limen.formula.tree import Node
 
 # (no, yes)

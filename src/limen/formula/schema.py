@@ -9,18 +9,18 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
+from limen.data.columns import Column, Storage, missing, read_column, storage
+from limen.data.dates import refuse_packed_dates
+from limen.data.labels import Labels
+from limen.data.sample import RandomTerm, Rows, TermRows
+from limen.data.spelling import tidy_text
 from limen.errors import DataError
-from limen.formula.columns import Column, Storage, missing, read_column, storage
-from limen.formula.dates import refuse_packed_dates
 from limen.formula.evaluate import Memory, Table
 from limen.formula.groups import Groups
-from limen.formula.labels import Labels
 from limen.formula.matrix import model_matrix
 from limen.formula.parse import Formula, Role, parse_formula
 from limen.formula.random_terms import RandomPart
-from limen.formula.rows import RandomTerm, Rows, TermRows
-from limen.spelling import tidy_text
 
 
 @dataclass(frozen=True)
@@ -85,19 +85,6 @@ class Schema:
             name: read_as(name, found.get(name), variable.storage, n)
             for name, variable in self.variables.items()
         }
-
-    def to_json(self) -> dict[str, Any]:
-        """The schema in plain JSON types, ready for `json.dumps`."""
-        from limen.formula.saving import schema_to_json
-
-        return schema_to_json(self)
-
-    @staticmethod
-    def from_json(saved: dict[str, Any] | str) -> Schema:
-        """Rebuild a schema from `to_json`, or from that as JSON text, checking all of it."""
-        from limen.formula.saving import schema_from_json
-
-        return schema_from_json(saved)
 
 
 def find_columns(data: pd.DataFrame, names: list[str]) -> dict[str, pd.Series]:

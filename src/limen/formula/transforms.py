@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.errors import LimitError, warn
 from limen.formula.functions import LEARNED, literal, options
 from limen.formula.limits import MAX_DEGREE, MAX_SPLINE_COLUMNS, require_room

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from limen.formula.columns import storage
+from limen.data.columns import storage
+from limen.data.labels import Labels
 from limen.formula.evaluate import Table
 from limen.formula.functions import FACTORS
-from limen.formula.labels import Labels
 from limen.formula.parse import Formula
 from limen.formula.schema import Variable
 

@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from limen import memory
-from limen import progress as status
-from limen.arrays import Floats
+from limen._numerics import memory
+from limen._numerics import progress as status
+from limen._numerics.arrays import Floats
+from limen._numerics.seeds import generator
 from limen.errors import LimenError, require_choice, warn
+from limen.estimation.estimate import Estimate
 from limen.inference.refitting import Refit, run
 from limen.inference.resampling import NewClusters, NewResponses
-from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.optimiser.estimate import Estimate
-from limen.model.fit import Fit, require_fit
-from limen.model.tables import normal_quantile, undefined
-from limen.seeds import generator
+from limen.integration.mixed_problem import MixedProblem
+from limen.results.fit import Fit, require_fit
+from limen.results.tables import normal_quantile, undefined
 
 
 class Bootstrap(pd.DataFrame):

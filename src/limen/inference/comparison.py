@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from limen.errors import LimenError, warn
 from limen.inference.nested import Nesting, nesting
-from limen.model.fit import Fit, require_fit
+from limen.results.fit import Fit, require_fit
 
 _SLACK = 0.1  # of log-likelihood, by which integration error may put a larger model behind
 

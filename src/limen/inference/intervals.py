@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen import progress as status
+from limen._numerics import progress as status
 from limen.errors import LimenError, require_choice, suggestion, warn
+from limen.estimation.profile import profile_limits
 from limen.inference.bootstrap import bootstrap, reportable
-from limen.likelihood.profile import profile_limits
-from limen.model import tables
-from limen.model.fit import Fit, require_fit
+from limen.results import tables
+from limen.results.fit import Fit, require_fit
 
 
 def confint(

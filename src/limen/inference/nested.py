@@ -7,9 +7,9 @@ from itertools import combinations
 
 import numpy as np
 
+from limen._numerics.whitening import whiten
 from limen.formula import parse_formula
-from limen.likelihood.whitening import whiten
-from limen.model.fit import Fit
+from limen.results.fit import Fit
 from limen.terms import Grouped, Serial
 
 Atom = tuple[object, ...]  # one variance parameter: its kind, its grouping, and what else names it

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen import progress
-from limen.arrays import Floats
+from limen._numerics import progress
+from limen._numerics.arrays import Floats
+from limen._numerics.threads import thread_count
 from limen.errors import IdentificationError, SeparationError
+from limen.estimation.estimate import estimate
+from limen.estimation.identification import check_terms
+from limen.estimation.mixed import estimate_mixed
+from limen.estimation.penalty import Penalty
+from limen.estimation.start import starting_values
 from limen.inference.resampling import NewClusters, NewResponses
-from limen.kernels.threads import thread_count
-from limen.likelihood.choice import choose_integrator
-from limen.likelihood.identification import check_terms
-from limen.likelihood.mixing.estimate import estimate_mixed
-from limen.likelihood.mixing.integrator import Mixing
-from limen.likelihood.mixing.problem import MixedProblem
-from limen.likelihood.optimiser.estimate import estimate
-from limen.likelihood.optimiser.start import starting_values
-from limen.likelihood.penalty import Penalty
+from limen.integration.choice import choose_integrator
+from limen.integration.mixed_problem import MixedProblem
+from limen.integration.quadrature.mixed import Mixing
 
 Outcome = Floats | str  # the reported parameters, or why there are none
 _WORTH_WORKERS = 8.0  # seconds of work left, against about two to start them

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from limen.arrays import Floats
-from limen.likelihood.clusters import Clusters, relabel, write_out
-from limen.likelihood.problem import Problem
+from limen._numerics.arrays import Floats
+from limen.integration.clusters import Clusters, relabel, write_out
+from limen.integration.problem import Problem
 from limen.model.simulation import simulate
 from limen.model.structure import Structure
 

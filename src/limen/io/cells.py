@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from limen.data.spelling import tidy_text
 from limen.errors import DataError
 from limen.io.numbers import MISSING, evident_marks, tidy_labels, tidy_values
 from limen.io.request import HEAD_ROWS, Request
-from limen.spelling import tidy_text
 
 _BLOCK = 1 << 17
 _WHOLE = re.compile(r"0|[1-9][0-9]*")

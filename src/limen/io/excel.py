@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from limen.data.spelling import tidy_text
 from limen.errors import DataError, warn
 from limen.io.cells import parse_cells
 from limen.io.request import HEAD_ROWS, Request
 from limen.io.rows import even_rows
-from limen.spelling import tidy_text
 
 
 def read_excel(content: bytes, request: Request) -> pd.DataFrame:

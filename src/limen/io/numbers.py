@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from limen.data.spelling import tidy_texts
 from limen.errors import DataError
-from limen.spelling import tidy_texts
 
 # Unlike pandas' own list, this leaves out "None", which is a level.
 MISSING = frozenset(

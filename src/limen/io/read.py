@@ -14,13 +14,13 @@ from typing import Any
 
 import pandas as pd
 
+from limen.data.spelling import tidy_text
 from limen.errors import DataError, LimenError, LimenWarning, LimitError, suggestion
 from limen.io.delimited import read_delimited
 from limen.io.excel import read_excel
 from limen.io.frames import convert_frame, read_parquet
 from limen.io.packages import read_package
 from limen.io.request import Request
-from limen.spelling import tidy_text
 
 MAX_UNPACKED_BYTES = 2 * 2**30
 

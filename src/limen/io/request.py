@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from limen.data.spelling import tidy_text, tidy_texts
 from limen.errors import DataError
-from limen.spelling import tidy_text, tidy_texts
 
 HEAD_ROWS = 200  # how far down a file its header and conventions are looked for
 

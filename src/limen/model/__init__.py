@@ -1,1 +1,1 @@
-"""The fitted model: making one, its tables, its predictions, and its file."""
+"""A model as a function of its parameters: probabilities, correlations and simulation."""

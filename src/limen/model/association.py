@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
+from limen._numerics.roots import solve_increasing
+from limen.families import Link
 from limen.formula import Rows
-from limen.links import Link
-from limen.links.roots import solve_increasing
+from limen.liability.cells import Margins
+from limen.liability.pair import pair_distribution
 from limen.model.structure import Structure
 from limen.terms.distributions import Components
-from limen.translate.cells import Margins
-from limen.translate.pair import pair_distribution
 
 SCALES = ("field", "liability", "response")
 

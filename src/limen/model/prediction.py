@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from limen.arrays import Bools, Floats
+from limen._numerics.arrays import Bools, Floats
 from limen.errors import LimenError, require_choice
 from limen.formula import Rows
 from limen.model.structure import Structure

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
+from limen._numerics.seeds import generator
 from limen.errors import LimenError
 from limen.formula import Sample
 from limen.model.structure import Structure
-from limen.seeds import generator
 
 
 def simulate(structure: Structure, parameters: Floats, sample: Sample, n: int, seed: Any) -> Ints:

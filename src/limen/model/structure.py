@@ -9,12 +9,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from limen.arrays import Floats, distinct
+from limen._numerics.arrays import Floats, distinct, nests_within
 from limen.errors import DataError, LimenError, suggestion
+from limen.families import Link
 from limen.formula import Rows, Sample, Schema, parse_formula
 from limen.formula.schema import find_columns
-from limen.likelihood.hierarchy import nests_within
-from limen.links import Link
 from limen.terms import Grouped, Term, make_term
 from limen.terms.distributions import Distribution
 

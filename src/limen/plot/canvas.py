@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from limen.errors import LimenError, require_choice
-from limen.model.summary import printable
+from limen.results.summary import printable
 
 # From Okabe and Ito's palette for colour-blind readers. Line style or shape always differs too.
 BLUE, ORANGE, PALE, INK, GREY = "#0072B2", "#D55E00", "#CBE2F1", "#1F2933", "#7B8794"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.axes import Axes
 
-from limen.model.fit import Fit, require_fit
 from limen.plot import canvas
 from limen.plot.canvas import BLUE, GREY, PALE
+from limen.results.fit import Fit, require_fit
 
 _MOST_NAMED, _MOST_DRAWN = 20, 150
 

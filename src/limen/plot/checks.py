@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from limen.diagnostics.calibration import OVERALL
 from limen.diagnostics.diagnose import Diagnosis, diagnose, require_data
 from limen.errors import LimenError
-from limen.model.fit import Fit
 from limen.plot import canvas
 from limen.plot.canvas import BLUE, GREY, INK, ORANGE, PALE
+from limen.results.fit import Fit
 
 
 def calibration(

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from limen.effects.correlogram import correlogram as tabulate
-from limen.model.fit import Fit, require_fit
 from limen.plot import canvas
 from limen.plot.canvas import BLUE, GREY, INK, ORANGE, PALE
+from limen.results.fit import Fit, require_fit
 from limen.terms import Grouped
 
 _LINES = {"field": (GREY, ":", "^"), "liability": (ORANGE, "--", "s"), "response": (BLUE, "-", "o")}

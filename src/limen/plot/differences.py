@@ -12,9 +12,9 @@ from matplotlib.ticker import FuncFormatter
 from limen.diagnostics.sensitivity import sensitivity as refit
 from limen.effects.comparisons import avg_comparisons
 from limen.errors import LimenError
-from limen.model.fit import Fit, require_fit
 from limen.plot import canvas, settings
 from limen.plot.canvas import ORANGE
+from limen.results.fit import Fit, require_fit
 
 DISTRIBUTIONS = {
     "t": "Student t",

@@ -12,11 +12,11 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.effects.predictions import predictions
-from limen.model.fit import Fit, require_fit
 from limen.plot import canvas, settings
 from limen.plot.canvas import BLUE, ORANGE, PALE
+from limen.results.fit import Fit, require_fit
 
 _MIDDLE = np.array([0.1, 0.9])
 _SPREAD: Any = {"color": "#E9ECEF", "linewidth": 0, "label": "Middle 80% of clusters"}

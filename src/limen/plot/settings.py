@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from limen.data.labels import label_text
 from limen.effects import cases
 from limen.effects.grid import datagrid
 from limen.errors import LimenError, require_choice
-from limen.formula.labels import label_text
-from limen.model.fit import Fit
-from limen.model.overview import row_weights
+from limen.results.fit import Fit
+from limen.results.overview import row_weights
 
 MOST_LEVELS = 12
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.effects.predictions import predictions
 from limen.errors import LimenError, require_choice
-from limen.model.fit import Fit, require_fit
 from limen.plot import canvas, settings
 from limen.plot.canvas import BLUE, INK, PALE
+from limen.results.fit import Fit, require_fit
 
 FIELDS = ("exponential", "matern")
 _CELLS, _MOST_SITES = 4000, 1500

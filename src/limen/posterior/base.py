@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from limen.arrays import Bools, Floats, Ints
-from limen.formula import TermRows
+from limen._numerics.arrays import Bools, Floats, Ints
+from limen.data.sample import TermRows
 from limen.terms import Term
 from limen.terms.base import Interpolation
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
-from limen.formula import TermRows
-from limen.linalg import Factor, Stencil, System
+from limen._numerics.arrays import Floats, Ints
+from limen._numerics.sparse import Factor, Stencil, System
+from limen.data.sample import TermRows
 from limen.posterior.base import Posterior
 from limen.posterior.latents import Latents
 from limen.terms import Grouped, Term

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, starts_of
-from limen.formula import TermRows
-from limen.linalg import System, analyse
+from limen._numerics.arrays import Floats, Ints, starts_of
+from limen._numerics.sparse import System, analyse
+from limen.data.sample import TermRows
 from limen.terms import Grouped, Term
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints
 from limen.posterior.base import Posterior
 from limen.posterior.table import Table
 from limen.terms.base import Interpolation

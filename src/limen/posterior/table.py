@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, distinct, runs, starts_of, sum_by
+from limen._numerics.arrays import Floats, Ints, distinct, runs, starts_of, sum_by
 
 _BIN = 0.35  # in posterior standard deviations
 

@@ -1,10 +1,10 @@
 """Random terms: one class for each covariance structure."""
 
-from limen.formula import RandomTerm
+from limen.data.sample import RandomTerm
 from limen.terms.base import Nodes, Parameter, Term
 from limen.terms.grouped import Grouped
 from limen.terms.serial import Serial
-from limen.terms.spatial import Spatial
+from limen.terms.spatial.field import Spatial
 
 __all__ = ["Grouped", "Nodes", "Parameter", "Serial", "Spatial", "Term", "make_term"]
 

@@ -15,9 +15,9 @@ from typing import Literal
 
 import numpy as np
 
-from limen.arrays import Bools, Floats, Ints
-from limen.formula import UNKNOWN_GROUP, RandomTerm, TermRows
-from limen.linalg import Stencil
+from limen._numerics.arrays import Bools, Floats, Ints
+from limen._numerics.sparse import Stencil
+from limen.data.sample import UNKNOWN_GROUP, RandomTerm, TermRows
 from limen.terms.shapes import Shape
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from limen.arrays import Floats, distinct
-from limen.formula import TermRows
-from limen.linalg import Stencil
+from limen._numerics.arrays import Floats, distinct
+from limen._numerics.sparse import Stencil
+from limen.data.sample import TermRows
 from limen.terms.base import Interpolation, Nodes, Parameter, Term
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from limen.arrays import Floats, Ints, distinct
+from limen._numerics.arrays import Floats, Ints, distinct
+from limen._numerics.sparse import Stencil
+from limen.data.sample import TermRows
 from limen.errors import DataError
-from limen.formula import TermRows
-from limen.linalg import Stencil
 from limen.terms.base import Interpolation, Nodes, Parameter, Term
 from limen.terms.shapes import Decay, Shape, SignedRho
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats
-from limen.terms.vecchia import matern
+from limen._numerics.arrays import Floats
+from limen.terms.spatial.vecchia import matern
 
 
 @dataclass(frozen=True)

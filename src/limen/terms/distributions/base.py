@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 
 
 class Components(NamedTuple):

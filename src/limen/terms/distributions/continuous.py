@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammainccinv, gammaincinv, ndtr
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.terms.distributions.base import Components, Distribution, Extra
 from limen.terms.distributions.rules import half_normal_rule, normal_rule
 

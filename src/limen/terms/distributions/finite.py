@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 from limen.terms.distributions.base import Components, Distribution, Extra
 from limen.terms.distributions.rules import normal_rule
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from limen.arrays import Floats
+from limen._numerics.arrays import Floats
 
 
 @cache

@@ -1,0 +1,126 @@
+"""Move lanes and items to and from C-contiguous arrays, by flat position."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from limen._numerics.arrays import Floats
+from limen._numerics.compile import inline
+from limen._numerics.lanes import VECTOR, WIDTH, Lanes
+
+
+def _is_flat(array: Any) -> bool:
+    return array.layout == "C" and array.dtype == types.float64
+
+
+def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any]:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    return array, context.cast(builder, args[1], signature.args[1], types.intp)
+
+
+def _whole(builder: Any, array: Any, start: Any) -> Any:
+    return builder.bitcast(builder.gep(array.data, [start], inbounds=True), VECTOR.as_pointer())
+
+
+def _fits(builder: Any, array: Any, start: Any, count: int) -> Any:
+    return builder.icmp_signed("<=", builder.add(start, start.type(count)), array.nitems)
+
+
+@intrinsic
+def load(typing: Any, array: Any, start: Any) -> Any:
+    """The `WIDTH` values from `start` on, all of which must exist."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_whole(builder, *_locate(context, builder, signature, args)), align=8)
+
+    return (Lanes(array, start), lower) if _is_flat(array) else None
+
+
+@intrinsic
+def store(typing: Any, array: Any, start: Any, value: Any) -> Any:
+    """Write `WIDTH` values from `start` on."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _whole(builder, *_locate(context, builder, signature, args)), 8)
+        return context.get_dummy_value()
+
+    return (types.none(array, start, Lanes), lower) if _is_flat(array) else None
+
+
+@intrinsic
+def load_edge(typing: Any, array: Any, start: Any) -> Any:
+    """Like `load`, but lanes past the end of the array repeat its last value."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, at = _locate(context, builder, signature, args)
+        with builder.if_else(_fits(builder, source, at, WIDTH), likely=True) as (inside, edge):
+            with inside:
+                whole = builder.load(_whole(builder, source, at), align=8), builder.block
+            with edge:
+                value, last = VECTOR(ir.Undefined), builder.sub(source.nitems, at.type(1))
+                for k in range(WIDTH):
+                    exists = _fits(builder, source, at, k + 1)
+                    index = builder.select(exists, builder.add(at, at.type(k)), last)
+                    item = builder.load(builder.gep(source.data, [index]))
+                    value = builder.insert_element(value, item, at.type(k))
+                padded = value, builder.block
+        result = builder.phi(VECTOR)
+        result.add_incoming(*whole)
+        result.add_incoming(*padded)
+        return result
+
+    return (Lanes(array, start), lower) if _is_flat(array) else None
+
+
+@intrinsic
+def store_edge(typing: Any, array: Any, start: Any, value: Any) -> Any:
+    """Like `store`, but lanes past the end of the array are dropped."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target, at = _locate(context, builder, signature, args)
+        with builder.if_else(_fits(builder, target, at, WIDTH), likely=True) as (inside, edge):
+            with inside:
+                builder.store(args[2], _whole(builder, target, at), 8)
+            with edge:
+                for k in range(WIDTH - 1):
+                    with builder.if_then(_fits(builder, target, at, k + 1)):
+                        address = builder.gep(target.data, [builder.add(at, at.type(k))])
+                        builder.store(builder.extract_element(args[2], at.type(k)), address)
+        return context.get_dummy_value()
+
+    return (types.none(array, start, Lanes), lower) if _is_flat(array) else None
+
+
+@inline
+def add(array: Floats, start: int, value: Lanes) -> None:
+    """Add `WIDTH` values into the array."""
+    store(array, start, load(array, start) + value)
+
+
+def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    """For intrinsics: the pointer to a flat position."""
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(data, [at], inbounds=True)
+
+
+@intrinsic
+def item(typing: Any, array: Any, at: Any) -> Any:
+    """`array.flat[at]`, without numba's test for a negative position."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(address(context, builder, array, *args))
+
+    return (array.dtype(array, types.intp), lower) if array.layout == "C" else None
+
+
+@intrinsic
+def put(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """`array.flat[at] = value`, without numba's test for a negative position."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], address(context, builder, array, *args[:2]))
+        return context.get_dummy_value()
+
+    return (types.none(array, types.intp, array.dtype), lower) if array.layout == "C" else None

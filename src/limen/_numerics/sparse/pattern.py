@@ -1,0 +1,95 @@
+"""The entries of a precision that can be nonzero, and how stencils add up to them."""
+
+import functools
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, Ints, plain, starts_of
+from limen._numerics.memory import require
+from limen._numerics.sparse import rows_loops as kernels
+from limen._numerics.sparse.buffers import check_range
+from limen._numerics.threads import even_chunks, map_chunks
+from limen.errors import LimitError
+
+REMEDY = "Use fewer levels, sites or neighbours, or a machine with more memory."
+_CHUNK = 1 << 16  # pairs that repay waking a thread
+
+
+class Pattern:
+    """The distinct pairs `one <= other` of latents that share a row; the diagonal comes first.
+
+    A symmetric matrix on the pattern is a vector with one value for each pair.
+    """
+
+    def __init__(self, size: int, indices: list[Ints]) -> None:
+        self.size = size
+        self.shapes = [np.shape(index) for index in indices]
+        bounds = starts_of([n * k * (k + 1) // 2 for n, k in self.shapes])
+        total, entries = int(bounds[-1]), sum(n * k for n, k in self.shapes)
+        most = size + min(total, size * (size - 1) // 2)
+        require(4 * total + 32 * entries, "Linking the random effects", REMEDY)
+        if max(most, entries) >= 2**31:
+            raise LimitError(
+                f"The random effects are linked in {total:,} ways, and the limit is {2**31:,}. "
+                "Use fewer rows, effects or neighbours."
+            )
+        index = plain(np.concatenate([np.ravel(index) for index in indices]), np.int64)
+        check_range(index, size)
+        n, k = np.array(self.shapes).T
+        pairs, ends = np.empty(total, np.int32), np.empty((most, 2), np.int32)
+        count = kernels.number_pairs(
+            index,
+            starts_of(k.repeat(n)),
+            starts_of((k * (k + 1) // 2).repeat(n)),
+            np.full((size, 2), -1, np.int32),
+            np.empty((entries, 2), np.int32),
+            pairs,
+            ends,
+        )
+        self.one, self.other = plain(ends[:count].T, np.int64)
+        self._pairs = [
+            pairs[bounds[s] : bounds[s + 1]].reshape(n, k * (k + 1) // 2)
+            for s, (n, k) in enumerate(self.shapes)
+        ]
+
+    def assemble(self, weights: list[Floats], precisions: list[Floats | None]) -> Floats:
+        """The sum of A' diag(precision) A over the stencils."""
+        values = np.zeros(len(self.one))
+        for pairs, shape, weight, precision in zip(
+            self._pairs, self.shapes, weights, precisions, strict=True
+        ):
+            tau = np.ones(shape[0]) if precision is None else plain(precision)
+            if weight.shape != shape or tau.shape != shape[:1]:
+                raise ValueError(f"Expected {shape}, received {weight.shape} and {tau.shape}.")
+            kernels.assemble(pairs, weight, tau, values)
+        values[: self.size] *= 2  # which also counts both orders of a latent repeated in a row
+        return values
+
+    def multiply(self, s: int, weight: Floats, values: Floats) -> Floats:
+        """For each row of stencil s, the matrix on its latents times its weights."""
+        pairs, out = self._pairs[s], np.empty(weight.shape)
+        map_chunks(
+            lambda a, b: kernels.covariances(pairs[a:b], weight[a:b], values, out[a:b]),
+            even_chunks(len(out), _CHUNK // (pairs.shape[1] + 1) + 1),
+        )
+        return out
+
+    def find(self, rows: Ints, columns: Ints) -> Ints:
+        """The numbers of these pairs."""
+        low, high = np.minimum(rows, columns), np.maximum(rows, columns)
+        check_range(low, self.size)
+        check_range(high, self.size)
+        if np.array_equal(low, high):
+            return low
+        keys, numbers = self._sorted
+        wanted = low.astype(np.int64) * self.size + high
+        at = np.searchsorted(keys, wanted)
+        if (keys[at] != wanted).any():
+            raise ValueError("Only entries on the pattern of the precision are computed.")
+        return numbers[at]
+
+    @functools.cached_property
+    def _sorted(self) -> tuple[Ints, Ints]:
+        keys = self.one * self.size + self.other
+        numbers = np.argsort(keys)
+        return keys[numbers], numbers

@@ -1,0 +1,140 @@
+"""The posterior precision P, a sum of A' diag(tau) A over stencils, and its factorisation."""
+
+from typing import Protocol
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, Ints, aligned, plain
+from limen._numerics.lanes import WIDTH
+from limen._numerics.memory import require
+from limen._numerics.sparse.buffers import as_columns
+from limen._numerics.sparse.pattern import REMEDY, Pattern
+from limen._numerics.sparse.schur import Blocked
+from limen._numerics.threads import even_chunks, map_chunks
+from limen.errors import require_choice
+
+# Products of tiles below which no ordering could win back the time spent on finding it.
+_CHEAP, _CHEAP_PER_PAIR = 50_000, 20
+
+
+class Solver(Protocol):
+    """A way to factor symmetric matrices that are given by their values on a pattern."""
+
+    name: str
+    slot: Ints  # each latent's row in a panel of right-hand sides
+    slots: int
+    cost: float  # of a factorisation and an inversion, in products of two tiles
+    storage: int  # doubles in a factor
+
+    def factor(self, values: Floats) -> tuple[list[Floats], float]:
+        """The factor's arrays and the log-determinant."""
+
+    def solve(self, factor: list[Floats], panel: Floats) -> None:
+        """Overwrite eight right-hand sides with the solutions."""
+
+    def invert(self, factor: list[Floats]) -> Floats:
+        """The inverse's values on the pattern."""
+
+
+class Factor:
+    """A factored precision, with `logdet` its log-determinant."""
+
+    def __init__(
+        self, pattern: Pattern, solver: Solver, weights: list[Floats], values: Floats
+    ) -> None:
+        self._pattern, self._solver, self._weights = pattern, solver, weights
+        self._arrays, self.logdet = solver.factor(values)
+        self._selected: Floats | None = None
+
+    def solve(self, b: Floats) -> Floats:
+        """inv(P) b, for a vector or a matrix."""
+        solver, columns = self._solver, as_columns(b, self._pattern.size)
+        out = np.empty(columns.shape)
+
+        def work(start: int, stop: int) -> None:
+            panel = aligned(solver.slots, WIDTH)
+            panel[solver.slot, : stop - start] = columns[:, start:stop]
+            solver.solve(self._arrays, panel)
+            out[:, start:stop] = panel.take(solver.slot, axis=0)[:, : stop - start]
+
+        map_chunks(work, even_chunks(columns.shape[1], WIDTH))
+        return out if np.ndim(b) == 2 else out[:, 0]
+
+    def covariances(self, s: int) -> Floats:
+        """The covariance of each latent in a row of stencil s with that row's combination."""
+        return self._pattern.multiply(s, self._weights[s], self._inverse())
+
+    def entries(self, rows: Ints, columns: Ints) -> Floats:
+        """Entries of inv(P), which must lie on the pattern of P."""
+        return self._inverse()[self._pattern.find(rows, columns)]
+
+    def keep_only_entries(self) -> None:
+        """Free the factor itself, after which there can be no `solve`."""
+        self._inverse()
+        del self._arrays
+
+    def _inverse(self) -> Floats:
+        if self._selected is None:  # not a cached_property: Python 3.11 locks those class-wide
+            self._selected = self._solver.invert(self._arrays)
+        return self._selected
+
+
+class System:
+    """What factorisations with one pattern share. `name` is "blocked" or "sparse"."""
+
+    def __init__(self, pattern: Pattern, solver: Solver) -> None:
+        self._pattern, self._solver, self.name = pattern, solver, solver.name
+
+    def factor(self, weights: list[Floats], precisions: list[Floats | None]) -> Factor:
+        """Factor P for these weights and row precisions, where None stands for ones.
+
+        The factor refers to the weights, so leave them unchanged while it is in use. Raises
+        `numpy.linalg.LinAlgError` unless P is positive definite.
+        """
+        weights = [plain(weight) for weight in weights]
+        values = self._pattern.assemble(weights, precisions)
+        return Factor(self._pattern, self._solver, weights, values)
+
+
+def analyse(
+    size: int,
+    indices: list[Ints],
+    *,
+    block: tuple[int, int, int] | None = None,
+    coordinates: Floats | None = None,
+    solver: str = "auto",
+) -> System:
+    """Prepare to factor precisions built from stencils with these indices.
+
+    Parameters
+    ----------
+    size
+        The number of latents.
+    indices
+        Each stencil's index array.
+    block
+        (start, levels, q): P is block diagonal on the latents `start + level * q + effect`.
+    coordinates
+        A row for each latent, NaN where it has no location. They guide the sparse ordering.
+    solver
+        "blocked", "sparse", or "auto" for the one with the lower estimated cost.
+
+    Examples
+    --------
+    >>> system = analyse(2, [np.array([[0, 1]]), np.array([[0], [1]])])
+    >>> factor = system.factor([np.ones((1, 2)), np.ones((2, 1))], [np.array([1.0]), None])
+    >>> factor.solve(np.array([3.0, 0.0])).round(12)
+    array([ 2., -1.])
+    """
+    require_choice("solver", solver, ["auto", "blocked", "sparse"])
+    pattern = Pattern(size, indices)
+    options: list[Solver] = [] if solver == "sparse" else [Blocked(pattern, block)]
+    cheap = _CHEAP + _CHEAP_PER_PAIR * size
+    if solver == "sparse" or (solver == "auto" and options[0].cost > cheap):
+        from limen._numerics.sparse.cholesky import Sparse
+
+        options.append(Sparse(pattern, coordinates))
+    chosen = min(options, key=lambda option: option.cost)
+    # A fit holds a factor while it makes and inverts the next one.
+    require(8 * (3 * chosen.storage + 8 * len(pattern.one)), f"The {chosen.name} solver", REMEDY)
+    return System(pattern, chosen)

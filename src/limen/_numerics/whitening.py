@@ -1,0 +1,62 @@
+"""Rescale a design so that nothing downstream depends on its units or coding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from limen._numerics.arrays import Floats
+
+_ALIASED = 1e-11  # a column's share of its own length that earlier columns leave unexplained
+_CHUNK = 65_536
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """`design @ basis` has orthogonal columns of mean square one; `design @ null` is zero.
+
+    Rows of `basis` are zero for aliased columns. `inverse` takes coefficients to the new ones.
+    """
+
+    basis: Floats
+    inverse: Floats
+    null: Floats
+    aliased: tuple[int, ...]
+
+
+def whiten(design: Floats) -> Whitening:
+    """Orthogonalise the columns in order, setting aside those that add nothing."""
+    n, p = design.shape
+    triangle = _triangle(design) / np.sqrt(n)
+    kept: list[int] = []
+    directions = np.zeros((len(triangle), 0))
+    for j, column in enumerate(triangle.T):
+        column = column / (np.abs(column).max() or 1.0)  # its squares might overflow
+        rest = column - directions @ (directions.T @ column)
+        rest -= directions @ (directions.T @ rest)
+        if (length := np.sqrt(rest @ rest)) > _ALIASED * np.sqrt(column @ column):
+            kept.append(j)
+            directions = np.column_stack([directions, rest / length])
+    inverse = directions.T @ triangle
+    basis = np.zeros((p, len(kept)))
+    basis[kept] = np.linalg.inv(np.triu(inverse[:, kept]))
+    aliased = [j for j in range(p) if j not in kept]
+    null = np.eye(p)[:, aliased] - basis @ inverse[:, aliased]
+    null *= np.arange(p)[:, None] <= np.array(aliased, dtype=int)  # the rest is rounding
+    return Whitening(basis, inverse, null, tuple(aliased))
+
+
+def _triangle(design: Floats) -> Floats:
+    """The R of a QR decomposition. The cross-product is quicker, and safe if well conditioned."""
+    n, p = design.shape
+    pieces = [design[i : i + _CHUNK] for i in range(0, n, _CHUNK)]
+    with np.errstate(over="ignore", invalid="ignore"):
+        gram = sum((piece.T @ piece for piece in pieces), np.zeros((p, p)))
+    size = np.sqrt(np.diag(gram))
+    if p == 0:
+        return gram
+    if size.all() and np.isfinite(gram).all():
+        scaled = gram / np.outer(size, size)
+        if np.linalg.eigvalsh(scaled)[0] > 1e-6:
+            return np.linalg.cholesky(scaled).T * size
+    stacked = np.vstack([np.linalg.qr(piece, mode="r") for piece in pieces])
+    return np.asarray(np.linalg.qr(stacked, mode="r"))

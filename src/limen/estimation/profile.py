@@ -1,0 +1,199 @@
+"""Walk along a profile likelihood to where it has fallen by a given amount."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from limen._numerics.arrays import Floats
+from limen.errors import IdentificationError
+from limen.estimation.estimate import Estimate
+from limen.estimation.identification import check_finite, largest_sd
+from limen.estimation.newton import maximise
+from limen.integration.integrator import Evaluation
+from limen.integration.mixed_problem import MixedProblem
+from limen.integration.problem import Problem
+
+
+class _Stop(NamedTuple):
+    """A point on the profile."""
+
+    reach: float  # how far from the estimate the spring was anchored
+    gone: float  # and how far the quantity followed it
+    root: float  # of the deviance
+    theta: Floats
+
+
+def walk(
+    estimate: Estimate,
+    quantity: Callable[[Floats], float],
+    form: Floats | slice,
+    theta: Floats,
+    scale: float,
+    cutoff: float,
+    end: float,
+    centre: float | None = None,
+    tolerance: float = 0.02,
+) -> float:
+    """Move a quantity towards `end` until the signed root deviance reaches the cutoff.
+
+    A stiff spring pulls the quantity to a target. Wherever it comes to rest is exactly on the
+    profile, so no constrained optimiser is needed. The square of `tolerance` is about the error
+    in the deviance.
+    """
+    problem = estimate.integrator.problem
+    centre = float(quantity(theta)) if centre is None else centre
+    if centre == end:
+        return end
+    known = {estimate.theta.tobytes(): estimate.top}
+
+    def stretched(spring: Callable[[Floats], Evaluation], at: Floats) -> Evaluation:
+        if (key := at.tobytes()) not in known:
+            known[key] = estimate.objective(at)
+        return known[key] + spring(at)
+
+    climb = partial(maximise, bounds=problem.bounds, guard=partial(check_finite, problem))
+    way, room, give = math.copysign(1.0, end - centre), abs(end - centre), 0.05 * scale
+    inside, outside = _Stop(0.0, 0.0, 0.0, theta), None
+    reach, streak = min(cutoff * scale, room), 0
+    for _ in range(30):
+        spring = partial(_spring, quantity, form, centre + way * reach, give)
+        try:
+            point = climb(partial(stretched, spring), theta, tolerance=tolerance)
+        except IdentificationError:
+            return end
+        if not math.isfinite(point.height):  # too far out to integrate
+            return end
+        theta, gone = point.theta, way * (quantity(point.peak) - centre)
+        fall = estimate.top.value - known[theta.tobytes()].moved(point.step).value
+        root = math.sqrt(max(2 * fall, 0.0))
+        # The spring's stretch gives the profile's slope, and so a Newton step to the cutoff.
+        # It is so slight that it must be taken along the tangent, as the last step took it.
+        ahead, behind = (quantity(theta + h * point.step) for h in (1e-3, -1e-3))
+        stretch = reach - way * (quantity(theta) + (ahead - behind) / 2e-3 - centre)
+        slope = stretch / give**2 / (root + 1e-300)
+        bent = abs(math.log(slope * gone / root)) if min(slope, gone, root) > 0 else math.inf
+        if bent < 1 and (root - cutoff) ** 2 * (1 + bent) < 1e-3:
+            return centre + way * min(gone + (cutoff - root) / slope, room)
+        if abs(root - cutoff) < 5e-3:
+            return centre + way * min(gone * cutoff / root, room)
+        here = _Stop(reach, gone, root, theta)
+        if root > cutoff:
+            outside, streak = here, 0
+            theta = theta if bent < 1 else inside.theta  # it may have left the highest ridge
+        elif reach == room or (math.isinf(end) and _runs_away(problem, inside, here, cutoff)):
+            return end
+        else:
+            before, inside, streak = inside, here, streak + 1
+            if streak > 2:  # the point outside may have been on a lower ridge than this one
+                outside = None
+        newton = reach + (cutoff - root) / slope if bent < 1 else math.nan
+        if inside.reach < newton < (outside.reach if outside else min(2.5 * reach, room)):
+            reach = newton
+        elif outside:
+            share = (cutoff - inside.root) / (outside.root - inside.root)
+            reach = inside.reach + min(max(share, 0.02), 0.995) * (outside.reach - inside.reach)
+        else:
+            slope = max((root - before.root) / (reach - before.reach), 1e-300)
+            reach = min(reach + (cutoff - root) / slope, 2.5 * reach, room)
+    return centre + way * outside.gone if outside else end
+
+
+def _runs_away(problem: Problem, before: _Stop, here: _Stop, cutoff: float) -> bool:
+    """Whether a series or field has outgrown the link's error, and at this rate will reach its
+    largest variance before the cutoff. Such variances are the dearest to integrate."""
+    for chart in (chart for chart in problem.charts if chart.shape and before.reach):
+        was, sd, most = (
+            abs(before.theta[chart.first]),
+            abs(here.theta[chart.first]),
+            largest_sd(problem, chart),
+        )
+        if sd > 0.12 * most and sd > 1.3 * was > 0.3 * sd:
+            rate = max(here.root - before.root, 0.0) / math.log(sd / was)
+            if here.root + rate * math.log(most / sd) < 0.9 * cutoff:
+                return True
+    return False
+
+
+def _spring(
+    quantity: Callable[[Floats], float],
+    form: Floats | slice,
+    target: float,
+    give: float,
+    at: Floats,
+) -> Evaluation:
+    """Minus the spring's energy. `form` is a linear quantity's gradient, or else what moves it."""
+
+    def energy(theta: Floats) -> float:
+        return -0.5 * ((quantity(theta) - target) / give) ** 2
+
+    if not isinstance(form, slice):
+        pull = (target - quantity(at)) / give**2
+        return Evaluation(energy(at), pull * form, -np.outer(form, form) / give**2)
+    gradient, hessian = np.zeros(len(at)), np.zeros((len(at), len(at)))
+    steps = 1e-5 * np.eye(len(at))[form]
+    gradient[form] = [(energy(at + a) - energy(at - a)) / 2e-5 for a in steps]
+    hessian[form, form] = [
+        [
+            (energy(at + a + b) - energy(at + a - b) - energy(at - a + b) + energy(at - a - b))
+            / 4e-10
+            for b in steps
+        ]
+        for a in steps
+    ]
+    return Evaluation(energy(at), gradient, hessian)
+
+
+def profile_limits(estimate: Estimate, index: int, conf_level: float = 0.95) -> tuple[float, float]:
+    """The lower and upper limit for entry `index` of the reported parameters."""
+    problem, theta = estimate.integrator.problem, estimate.theta
+    p, cutoff = len(problem.fixed.basis), float(ndtri(0.5 + conf_level / 2))
+    j = index - p + problem.rank
+    if index < p:
+        row = np.append(problem.fixed.basis[index], np.zeros(problem.size - problem.rank))
+        scale = float(np.linalg.norm(row @ estimate.root))
+        search = partial(walk, estimate, lambda at: float(row @ at), row, theta, scale, cutoff)
+        return search(-math.inf), search(math.inf)
+    if isinstance(problem, MixedProblem):
+        scale = float(np.linalg.norm(problem.jacobian(theta)[index] @ estimate.root)) or 0.1
+        start, own = theta.copy(), slice(problem.rank, problem.size)
+        centre = problem.reported(theta)[index]
+        if not centre:
+            start[own] = problem.distribution.starts(0.1)[0]
+        search = partial(
+            walk, estimate, lambda at: problem.reported(at)[index], own, start, scale, cutoff
+        )
+        return search(0.0, centre), search(math.inf, centre)
+    chart = next(chart for chart in problem.charts if j < chart.span.stop)
+    start = theta.copy()  # a step off any boundary, where the slope is zero
+    start[chart.entries] += 0.1 * estimate.held[chart.entries] * (chart.row == chart.column)
+    if chart.shape and j == chart.entries.stop:
+        row, (lowest, highest) = np.eye(problem.size)[j], chart.shape.domain
+        start[j] = chart.shape.working(chart.shape.reported(theta[j]))
+        scale = min(float(np.linalg.norm(estimate.root[j])) or 0.2, 0.5)
+        search = partial(walk, estimate, lambda theta: theta[j], row, start, scale, cutoff)
+        low, high = sorted(chart.shape.limit(search(end)) for end in (lowest, highest))
+        return low, high
+    k, q = j - chart.first, len(chart.basis)
+
+    def limit(k: int, end: float) -> float:
+        guess = 0.1 * float(np.linalg.norm(chart.basis[k])) if k < q else 0.1
+        row = problem.jacobian(theta)[index - j + chart.first + k]
+        scale = float(np.linalg.norm(row @ estimate.root))
+        scale = min(scale, 5 * guess) if scale > 1e-4 * guess else guess
+        centre, entries = chart.reported(theta)[k], chart.entries
+        search = partial(walk, estimate, lambda at: chart.reported(at)[k], entries, start, scale)
+        # With correlated effects the spring makes a curved valley, where a climb stops early.
+        return search(cutoff, end, centre, 0.001 if len(chart.row) > q else 0.02)
+
+    if k < q:
+        return limit(k, 0.0), limit(k, math.inf)
+    # Beside a variance of zero every correlation fits alike, and the search would stall there.
+    if any(limit(int(side[k - q]), 0.0) == 0 for side in np.triu_indices(q, 1)):
+        return -1.0, 1.0
+    return limit(k, -1.0), limit(k, 1.0)

@@ -1,0 +1,78 @@
+"""Get near the highest maximum cheaply."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from limen._numerics.arrays import Floats
+from limen.errors import IdentificationError
+from limen.estimation.boundary import snap
+from limen.estimation.identification import check_finite
+from limen.estimation.newton import Point, maximise
+from limen.integration.integrator import Evaluation, Integrator
+from limen.integration.problem import Problem
+
+Climb = Callable[..., Point]
+
+
+def search(integrator: Integrator, climb: Climb, start: Floats, rehearse: bool) -> Point:
+    """Climb from `start`, or from where a cheaper likelihood peaks."""
+    problem, rehearsal = integrator.problem, integrator.rehearsal() if rehearse else None
+    if rehearsal is not None:
+        guard = partial(check_finite, problem)
+        cheap = partial(maximise, bounds=problem.bounds, guard=guard, tolerance=0.02)
+        found = None
+        with contextlib.suppress(IdentificationError):  # only the real likelihood can say that
+            if rehearsal.problem is problem:
+                found = _best_of_shapes(problem, partial(cheap, rehearsal.evaluate), start).peak
+            else:
+                start = _from_some_rows(integrator, rehearsal, cheap, start)
+        if found is not None:
+            return climb(found)
+    return _best_of_shapes(problem, climb, start)
+
+
+def _from_some_rows(whole: Integrator, some: Integrator, climb: Climb, start: Floats) -> Floats:
+    """Fit some clusters. Then take the slope and curvature from one rough pass over all of them,
+    and only what is not quadratic from the few: that lands ten times closer than a Newton step."""
+    point = climb(some.evaluate, start, tolerance=1.0)
+    if (
+        not point.converged
+        or snap(whole.problem, point.peak, 0 * point.evaluation.hessian)[1].any()
+    ):
+        return start
+    centre, scale = point.theta, len(whole.problem.sample) / len(some.problem.sample)
+    sketch = whole.sketch(centre)
+    difference = sketch + point.evaluation * -scale
+
+    def blend(theta: Floats) -> Evaluation:
+        return some.evaluate(theta) * scale + difference.moved(theta - centre)
+
+    better = climb(blend, centre, evaluation=sketch)
+    return better.peak if better.converged else point.peak
+
+
+def _best_of_shapes(problem: Problem, climb: Climb, start: Floats) -> Point:
+    """Climb; where a series or field comes out weak, other ranges may hold a higher maximum."""
+    best = climb(start)
+    for chart in problem.charts:
+        hessian = best.evaluation.hessian
+        held, bends = snap(problem, best.peak, hessian)[1], -np.diag(hessian)[chart.span]
+        evidence = bends[0] * best.peak[chart.first] ** 2  # the information on the log of its sd
+        weak = evidence < 12.0 or bends[-1] < (12.0 if evidence < 30.0 else 2.0)
+        if chart.shape and (weak or held[chart.span].any()):
+            for phi in chart.shape.starts[1:]:
+                again, least = best.peak.copy(), 0.25 * abs(start[chart.first])
+                again[chart.span] = max(abs(again[chart.first]), least), phi
+                if phi == chart.shape.starts[-1]:  # it may do better in another term's place
+                    rival = max(problem.charts, key=lambda other: abs(again[other.first])).first
+                    again[[chart.first, rival]] = again[[rival, chart.first]]
+                with contextlib.suppress(IdentificationError):  # a false trail
+                    other = climb(again)
+                    if other.converged and other.height > best.height + 1e-4:
+                        best = other
+    return best

@@ -1,0 +1,42 @@
+"""Choose the integrator from the structure of the terms."""
+
+from functools import partial
+
+from limen.errors import LimenError, require_choice
+from limen.integration.hierarchy import Hierarchy
+from limen.integration.independent import Independent
+from limen.integration.integrator import Integrator
+from limen.integration.problem import Problem
+from limen.integration.quadrature.nested import Quadrature
+from limen.terms import Serial
+
+METHODS = ("auto", "quadrature", "filter", "propagation")
+SOLVERS = ("auto", "dense", "blocked", "sparse")
+
+
+def choose_integrator(problem: Problem, method: str = "auto", solver: str = "auto") -> Integrator:
+    """An exact integrator where the terms nest, and expectation propagation otherwise."""
+    require_choice("method", method, METHODS)
+    require_choice("solver", solver, SOLVERS)
+    if not problem.charts:
+        return Independent(problem)
+    hierarchy = Hierarchy.find(problem)
+    serial = any(isinstance(chart.term, Serial) for chart in problem.charts)
+    if method in ("quadrature", "filter"):
+        if hierarchy is None or serial != (method == "filter"):
+            raise LimenError(
+                f"method={method!r} cannot fit these terms. Quadrature takes nested intercepts "
+                "around up to three effects, and the filter takes them around one series. Use "
+                'method="auto".'
+            )
+    elif not (method == solver == "auto" and hierarchy and hierarchy.is_practical(problem)):
+        from limen.integration.propagation import Refined
+
+        return Refined(problem, solver)
+    assert hierarchy is not None
+    if serial and hierarchy.outer and problem.sample.cluster_weights is None:
+        from limen.integration.propagation.plain import Propagation
+
+        # A filter at every outer node is slow, so propagation searches the shapes for it.
+        return Quadrature(problem, hierarchy, partial(Propagation, problem))
+    return Quadrature(problem, hierarchy)

@@ -1,0 +1,110 @@
+"""The independent clusters of a sample, and samples made of copies of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from limen._numerics import memory
+from limen._numerics.arrays import Floats, Ints, distinct, members, nests_within, starts_of
+from limen.data.sample import Sample, TermRows
+from limen.errors import LimenError
+from limen.integration.problem import Problem
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """The independent units of a sample. Without random terms, each row is one."""
+
+    of_row: Ints
+    weight: Floats
+
+    @classmethod
+    def of(cls, sample: Sample) -> Clusters | None:
+        """The groups that enclose every term's groups, if there are several."""
+        codes = [rows.codes for rows in sample.rows.terms]
+        weight = np.ones(len(sample)) if sample.cluster_weights is None else sample.cluster_weights
+        if not codes:
+            weight = weight if sample.weights is None else weight * sample.weights
+            return cls(np.arange(len(sample)), weight)
+        for outer in codes:
+            if outer.any() and all(nests_within(inner, outer) for inner in codes):
+                first, of_row = distinct(outer)
+                return cls(of_row, weight[first])
+        return None
+
+    @classmethod
+    def require(cls, problem: Problem, who_needs: str, remedy: str) -> Clusters:
+        """The same, or a refusal that opens with `who_needs`."""
+        clusters = cls.of(problem.sample)
+        if clusters is None:
+            labels = " and ".join(chart.term.label for chart in problem.charts)
+            raise LimenError(
+                f"{who_needs} independent clusters, but no grouping encloses {labels}. {remedy}"
+            )
+        return clusters
+
+    @property
+    def whole(self) -> bool:
+        """Whole weights count copies of a cluster; any others are sampling weights."""
+        return not (self.weight % 1).any()
+
+    def repeat(
+        self, problem: Problem, counts: Ints, remedy: str = 'Use kind="cluster".'
+    ) -> Problem:
+        """Each cluster so many times, every copy under labels of its own."""
+        return problem.with_sample(self.copies(problem.sample, counts, remedy)[0])
+
+    def copies(self, sample: Sample, counts: Ints, remedy: str) -> tuple[Sample, Ints]:
+        """The same for a sample, with the row that each new one repeats."""
+        sizes = np.bincount(self.of_row)
+        memory.require(
+            8 * float(counts @ sizes) * (3 * sample.rows.fixed.shape[1] + 24),
+            "Writing out every copy of the weighted clusters",
+            remedy,
+        )
+        item, copy = members(starts_of(sizes), np.repeat(np.arange(len(counts)), counts))
+        source = np.argsort(self.of_row, kind="stable")[item]
+        return replace(relabel(sample.subset(source), copy), cluster_weights=None), source
+
+    def each(self, problem: Problem) -> Iterator[Problem]:
+        """One unweighted copy of each cluster, as a problem of its own."""
+        order = np.argsort(self.of_row, kind="stable")
+        for index in np.split(order, starts_of(np.bincount(self.of_row))[1:-1]):
+            sample = relabel(problem.subset(index).sample)
+            yield problem.with_sample(replace(sample, cluster_weights=None))
+
+
+def write_out(sample: Sample, remedy: str) -> tuple[Sample, Ints]:
+    """The same data without whole cluster weights, and the row that each new one repeats."""
+    copies = sample.cluster_weights
+    if copies is None or has_sampling_weights(sample):
+        return sample, np.arange(len(sample))
+    if not sample.rows.terms:
+        weights = copies if sample.weights is None else copies * sample.weights
+        return replace(sample, weights=weights, cluster_weights=None), np.arange(len(sample))
+    # Crossed terms have no outermost clusters, but rows of different weights share no group.
+    first, alike = distinct(copies)
+    clusters = Clusters.of(sample) or Clusters(alike, copies[first])
+    return clusters.copies(sample, clusters.weight.astype(np.int64), remedy)
+
+
+def has_sampling_weights(sample: Sample) -> bool:
+    """Whether the cluster weights are anything but numbers of copies."""
+    return sample.cluster_weights is not None and bool((sample.cluster_weights % 1).any())
+
+
+def rescaled(sample: Sample) -> Sample:
+    """Sampling weights have no unit, but the optimiser's tolerances suppose a mean of one."""
+    weights = sample.cluster_weights
+    if weights is None or not has_sampling_weights(sample):
+        return sample
+    return replace(sample, cluster_weights=weights / weights.mean())
+
+
+def relabel(sample: Sample, *keys: Ints) -> Sample:
+    """Number the groups from zero without gaps, splitting any that differ in the keys."""
+    terms = tuple(TermRows(distinct(*keys, t.codes)[1], t.values) for t in sample.rows.terms)
+    return replace(sample, rows=replace(sample.rows, terms=terms))

@@ -1,0 +1,57 @@
+"""The likelihood with no random term: an ordinary generalised linear model."""
+
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from limen._numerics.arrays import Floats
+from limen._numerics.threads import even_chunks, map_chunks
+from limen.integration.integrator import Evaluation, Integrator
+from limen.integration.outcomes import Outcomes
+from limen.integration.problem import Problem
+from limen.posterior import Posterior
+
+_BLOCK = 16_384
+
+
+class Independent(Integrator):
+    """Sums over rows. Any terms in the problem are ignored."""
+
+    method = "closed form (no random terms)"
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.blocks = map_chunks(
+            lambda start, stop: Outcomes.of(problem, np.arange(start, stop)),
+            even_chunks(len(problem.sample), _BLOCK),
+        )
+
+    def _rows(self, block: Outcomes, theta: Floats) -> Floats:
+        parts = block.log_likelihoods(self.problem.link, block.table(theta)[0])
+        weights = self.problem.sample.cluster_weights
+        return parts if weights is None else parts * weights[block.source]
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        def one(b: int, _: int) -> Evaluation:
+            block = self.blocks[b]
+            value, slope, bend = self._rows(block, theta)
+            gradient = np.einsum("cn,n->c", block.design, slope)
+            return Evaluation(value.sum(), gradient, -block.gram(len(theta), bend))
+
+        total = reduce(add, map_chunks(one, range(len(self.blocks) + 1)))
+        value = total.value + self.problem.constant
+        return Evaluation(value, total.gradient, total.hessian, 1e-13 * abs(total.value))
+
+    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
+        sample = self.problem.sample
+        scores = np.zeros((len(sample), len(theta)))
+        for block in self.blocks:
+            np.add.at(scores, block.source, (block.design * self._rows(block, theta)[1]).T)
+        copies = np.ones(len(sample))
+        for weights in (sample.weights, sample.cluster_weights):
+            copies = copies if weights is None else copies * weights
+        return scores / copies[:, None], copies
+
+    def posterior(self, theta: Floats) -> Posterior:
+        return Posterior((), (), ())

@@ -1,0 +1,87 @@
+"""What the optimiser asks of an integrator."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from limen._numerics.arrays import Floats
+from limen.errors import LimenError
+from limen.integration.problem import Problem
+from limen.posterior import Posterior
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The log-likelihood and its derivatives. Changes below `noise` say nothing."""
+
+    value: float
+    gradient: Floats
+    hessian: Floats
+    noise: float = 0.0
+
+    def __add__(self, other: Evaluation) -> Evaluation:
+        gradient, hessian = self.gradient + other.gradient, self.hessian + other.hessian
+        return Evaluation(self.value + other.value, gradient, hessian, self.noise + other.noise)
+
+    def __mul__(self, scale: float) -> Evaluation:
+        gradient, hessian = scale * self.gradient, scale * self.hessian
+        return Evaluation(scale * self.value, gradient, hessian, abs(scale) * self.noise)
+
+    def moved(self, step: Floats) -> Evaluation:
+        """The quadratic approximation, a step away."""
+        change = self.hessian @ step
+        value = self.value + float(step @ (self.gradient + 0.5 * change))
+        return Evaluation(value, self.gradient + change, self.hessian, self.noise)
+
+
+class Integrator(ABC):
+    """Integrates the random terms out of one problem's likelihood."""
+
+    problem: Problem
+    tolerance = 0.01  # in standard errors: a refinement that moves the estimates less is the last
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """How the likelihood is integrated, in words."""
+
+    @abstractmethod
+    def evaluate(self, theta: Floats) -> Evaluation:
+        """The log-likelihood with its gradient and Hessian."""
+
+    def refine(self, theta: Floats, covariance: Floats) -> bool:
+        """Become more accurate near `theta`. Returns whether there was anything to do."""
+        return False
+
+    def settled(self, shift: float, change: float) -> bool:
+        """Whether a refinement that moved the estimates and the log-likelihood so far is enough."""
+        return shift < self.tolerance and change < 0.02 + 2e-7 * len(self.problem.sample)
+
+    def rehearsal(self) -> Integrator | None:
+        """A much cheaper likelihood with about the same maximum, if there is one."""
+        return None
+
+    def sketch(self, theta: Floats) -> Evaluation:
+        """A quicker evaluation, good enough for a first step."""
+        return self.evaluate(theta)
+
+    def error(self, shift: float) -> float:
+        """The error that remains, in standard errors, given how far the last refinement moved."""
+        return shift
+
+    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The score of each independent cluster, and how many times it counts."""
+        raise LimenError(
+            "A cluster-robust covariance needs independent clusters: a grouping that encloses "
+            "every term. For this model, use the default covariance or limen.bootstrap."
+        )
+
+    @abstractmethod
+    def posterior(self, theta: Floats) -> Posterior:
+        """The distribution of the random terms given the data."""
+
+    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+        """How each term's posterior means move along the columns of `axes`, which are about a
+        standard error long. Each array is (nodes, effects, axes)."""
+        return []

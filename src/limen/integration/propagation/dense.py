@@ -1,0 +1,111 @@
+"""The dense solver: the covariance of every pair of sites, with no approximation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from limen._numerics import memory
+from limen._numerics.arrays import Floats
+from limen.data.sample import TermRows
+from limen.integration.problem import Problem
+from limen.integration.propagation.conditional import Conditional, Solver
+from limen.integration.propagation.sites import Sites
+
+
+@dataclass(frozen=True)
+class _Prior:
+    """One term's covariance is `loading @ loading.T` times `correlation`, entry by entry."""
+
+    loading: Floats
+    correlation: Floats
+    slope: Floats | None  # of the correlation, in the shape's parameter
+
+
+class Dense(Solver):
+    name = "dense solver"
+
+    def __init__(self, problem: Problem, sites: Sites) -> None:
+        need = 8 * len(sites) ** 2 * (10 + 8 * len(problem.charts))
+        memory.require(need, f"The dense solver on {len(sites):,} sites", 'Use solver="auto".')
+        self.charts, self.sites = problem.charts, sites
+        self.together = [rows.codes[:, None] == rows.codes for rows in sites.rows]
+        self.distances = [
+            chart.term.distance(TermRows(rows.codes[:, None], rows.values[:, None]), rows)
+            for chart, rows in zip(self.charts, sites.rows, strict=True)
+        ]
+        self._last: tuple[bytes, list[_Prior], Floats] | None = None
+
+    def condition(self, theta: Floats, precision: Floats, pull: Floats) -> Conditional:
+        key, last = theta[self.charts[0].first :].tobytes(), self._last
+        if last is None or last[0] != key:
+            priors = [self._prior(t, theta) for t in range(len(self.charts))]
+            parts = (np.einsum("ia,ja->ij", p.loading, p.loading) * p.correlation for p in priors)
+            last = self._last = key, priors, sum(parts, np.zeros(1))
+        return _DenseConditional(self, last[1], last[2], precision, pull)
+
+    def _prior(self, t: int, theta: Floats) -> _Prior:
+        chart, together = self.charts[t], self.together[t]
+        loading = self.sites.whitened[t] @ chart.factor(theta)
+        if chart.shape is None:
+            return _Prior(loading, together.astype(float), None)
+        correlation, slope = chart.shape.correlation(chart.phi(theta), self.distances[t])[:2]
+        return _Prior(loading, correlation * together, slope * together)
+
+
+class _DenseConditional(Conditional):
+    def __init__(
+        self, solver: Dense, priors: list[_Prior], prior: Floats, precision: Floats, pull: Floats
+    ) -> None:
+        # I + W^(1/2) K W^(1/2) has eigenvalues of at least one, however close the sites are.
+        root = np.sqrt(precision)
+        scale = np.outer(root, root)
+        scaled = prior * scale
+        factor, failed = lapack.dpotrf((scaled + np.eye(len(root))).T, lower=1, overwrite_a=1)
+        if failed:
+            raise np.linalg.LinAlgError("The sites' covariance is not positive definite.")
+        half_logdet = np.log(np.diag(factor)).sum()
+        inverse = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
+        inverse = inverse + inverse.T
+        inverse.flat[:: len(root) + 1] *= 0.5
+        self.solver, self.priors, self.projector = solver, priors, inverse * scale
+        self.variance = np.einsum("ij,ij->i", inverse, scaled) / precision
+        self.between = np.divide(inverse, -scale, out=inverse)
+        np.fill_diagonal(self.between, 0.0)
+        self.mean = np.einsum("ij,j->i", self.between, pull) + self.variance * pull
+        self.residual = pull - precision * self.mean
+        self.value = 0.5 * pull @ self.mean - half_logdet
+
+    def gradient(self) -> Floats:
+        excess = np.outer(self.residual, self.residual) - self.projector
+        parts = []
+        for chart, design, prior in zip(
+            self.solver.charts, self.solver.sites.whitened, self.priors, strict=True
+        ):
+            pulled = np.einsum("ij,ij,jb->ib", excess, prior.correlation, prior.loading)
+            parts.append((design.T @ pulled)[chart.row, chart.column])
+            if prior.slope is not None:
+                parts.append(
+                    [0.5 * prior.loading[0, 0] ** 2 * np.einsum("ij,ij", excess, prior.slope)]
+                )
+        return np.concatenate(parts)
+
+    def apply(self, columns: Floats) -> Floats:
+        return self.couple(1, columns) + self.variance[:, None] * columns
+
+    def couple(self, power: int, columns: Floats) -> Floats:
+        matrix = self.between
+        for _ in range(power - 1):
+            matrix = matrix * self.between
+        return blas.dgemm(1.0, matrix.T, columns)  # SciPy's threads are the ones already awake
+
+    def lighten(self) -> Conditional:
+        del self.priors, self.projector
+        return self
+
+    def term_mean(self, t: int) -> Floats:
+        prior = self.priors[t]
+        pulled = np.einsum("ij,jb->ib", prior.correlation, prior.loading * self.residual[:, None])
+        return (prior.loading * pulled).sum(axis=1)

@@ -1,0 +1,188 @@
+"""The blocked and sparse solvers: a sparse precision for the terms' own effects."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from itertools import combinations_with_replacement, permutations, starmap
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, nests_within
+from limen._numerics.sparse import Stencil
+from limen.integration.problem import Problem
+from limen.integration.propagation.conditional import Conditional, Solver
+from limen.integration.propagation.sites import Sites
+from limen.posterior.latents import Latents
+from limen.terms import Serial, Spatial
+
+
+class Latent(Solver):
+    def __init__(self, problem: Problem, sites: Sites, solver: str) -> None:
+        self.charts, self.sites = problem.charts, sites
+        nodes = [problem.nodes(t).rows for t in range(len(self.charts))]
+        self.latents = Latents([chart.term for chart in self.charts], nodes)
+        self.index = np.hstack(
+            [self.latents.index(t, n[:, None]) for t, n in enumerate(sites.nodes)]
+        )
+        self.system = self.latents.system([self.index], solver)
+        ends = np.cumsum(self.latents.widths).tolist()
+        self.columns = list(map(slice, [0, *ends], ends))
+        self._priors: dict[int, tuple[float, Floats, Floats]] = {}
+        self.name = f"{self.system.name} solver"
+        spatial = any(isinstance(chart.term, Spatial) for chart in self.charts)
+        if spatial:
+            self.step = 1e-3  # a smooth field's precision is too ill-conditioned for less
+        pairs = permutations([rows.codes for rows in sites.rows], 2)
+        overlap = any(isinstance(c.term, Serial) for c in self.charts) or any(
+            starmap(nests_within, pairs)
+        )
+        # Whether `couple` is too rough for standard errors, and something better is affordable.
+        self.entangled = overlap and not (spatial and len(sites) > 3_000)
+        for chart, rows in zip(self.charts, nodes, strict=True):
+            if isinstance(chart.term, Spatial) and "Vecchia" not in self.name:
+                count = chart.term.neighbour_count(rows)
+                if np.bincount(rows.codes).max() > count + 1:
+                    self.name += f", Vecchia approximation with {count} neighbours"
+
+    def prior(self, t: int, theta: Floats) -> tuple[Floats, Floats]:
+        """A term's innovation weights and their derivative."""
+        chart, last = self.charts[t], self._priors.get(t)
+        if last is None or last[0] != chart.phi(theta):
+            arguments = (
+                self.latents.nodes[t],
+                self.latents.parents[t],
+                chart.shape,
+                chart.phi(theta),
+            )
+            last = self._priors[t] = chart.phi(theta), *chart.term.innovations(*arguments)
+        return last[1:]
+
+    def contract(self, by_loading: Floats, by_shape: Iterable[float]) -> Floats:
+        """A gradient in the terms' parameters, from those in the sites' loadings and the shapes."""
+        parts = []
+        for chart, design, columns, shape in zip(
+            self.charts, self.sites.whitened, self.columns, by_shape, strict=True
+        ):
+            by_factor = np.einsum("ia,ib->ab", design, by_loading[:, columns])
+            parts += [by_factor[chart.row, chart.column], [shape] * bool(chart.shape)]
+        return np.concatenate(parts)
+
+    def condition(self, theta: Floats, precision: Floats, pull: Floats) -> Conditional:
+        return LatentConditional(self, theta, precision, pull)
+
+
+class LatentConditional(Conditional):
+    def __init__(self, solver: Latent, theta: Floats, precision: Floats, pull: Floats) -> None:
+        charts, self.solver, self.precision = solver.charts, solver, precision
+        loading = np.empty(solver.index.shape)
+        for chart, design, columns in zip(
+            charts, solver.sites.whitened, solver.columns, strict=True
+        ):
+            np.einsum("ia,ab->ib", design, chart.factor(theta), out=loading[:, columns])
+        self.stencil = Stencil(solver.index, loading, solver.latents.size)
+        self.priors = [solver.prior(t, theta) for t in range(len(charts))]
+        self.weights = weights = [loading, *(weight for weight, _ in self.priors)]
+        self.factor = solver.system.factor(weights, [precision] + [None] * len(charts))
+        self.effects = self.factor.solve(self.stencil.transposed(pull))
+        self.mean = self.stencil.apply(self.effects)
+        self.with_effects = self.factor.covariances(0)
+        self.variance = np.einsum("ik,ik->i", loading, self.with_effects)
+        self.residual = pull - precision * self.mean
+        prior_logdet = sum(np.log(weight[:, 0]).sum() for weight, _ in self.priors)
+        self.value = prior_logdet + 0.5 * (np.einsum("i,i", pull, self.mean) - self.factor.logdet)
+        self._couplings: dict[int, tuple[list[tuple[Stencil, Stencil | None]], Floats]] = {}
+
+    def gradient(self) -> Floats:
+        solver, by_shape = self.solver, np.zeros(len(self.priors))
+        by_loading = self.residual[:, None] * self.effects[solver.index]
+        by_loading -= self.precision[:, None] * self.with_effects
+        for t in (t for t, chart in enumerate(solver.charts) if chart.shape):
+            (weight, change), effects = self.priors[t], self.effects[solver.latents.priors[t]]
+            innovation = np.einsum("ik,ik->i", weight, effects)
+            by_weight = innovation[:, None] * effects + self.factor.covariances(1 + t)
+            by_shape[t] = (change[:, 0] / weight[:, 0]).sum() - np.einsum(
+                "ik,ik", change, by_weight
+            )
+        return solver.contract(by_loading, by_shape)
+
+    def apply(self, columns: Floats) -> Floats:
+        return self.stencil.apply(self.factor.solve(self.stencil.transposed(columns)))
+
+    def lighten(self) -> Conditional:
+        self.factor.keep_only_entries()
+        return self
+
+    def term_mean(self, t: int) -> Floats:
+        columns = self.solver.columns[t]
+        effects = self.effects[self.solver.index[:, columns]]
+        return np.einsum("ik,ik->i", self.stencil.weight[:, columns], effects)
+
+    def couple(self, power: int, columns: Floats) -> Floats:
+        """Two sites are taken to covary only through a node that they share, or neighbouring
+        nodes. That is where nearly all of a power of the covariance lies."""
+        if power not in self._couplings:
+            self._couplings[power] = self._coupling(power)
+        parts, diagonal = self._couplings[power]
+        total = columns * -diagonal[:, None]
+        for features, neighbours in parts:
+            at_nodes = features.transposed(columns)
+            if neighbours is not None:
+                at_nodes = at_nodes + neighbours.apply(at_nodes) + neighbours.transposed(at_nodes)
+            total += features.apply(at_nodes)
+        return total
+
+    def couple_squares(self, columns: Floats) -> Floats:
+        if not self.solver.entangled:
+            return self.couple(2, columns)
+        # The squares are how each site's variance answers the others' precisions.
+        total, weights = -(self.variance**2)[:, None] * columns, self.weights
+        for c, column in enumerate(columns.T):
+            step = 10 * self.solver.step / (np.abs(column * self.variance).max() + 1e-30)
+            precisions = [self.precision + step * column, *[None] * len(self.priors)]
+            moved = self.solver.system.factor(weights, precisions).covariances(0)
+            total[:, c] += np.einsum("ik,ik->i", weights[0], self.with_effects - moved) / step
+        return total
+
+    def _coupling(self, power: int) -> tuple[list[tuple[Stencil, Stencil | None]], Floats]:
+        solver, latents, found = self.solver, self.solver.latents, []
+        for t, chart in enumerate(solver.charts):
+            m, node = len(latents.nodes[t].codes), solver.sites.nodes[t]
+            own = latents.index(t, np.arange(m)[:, None])
+            blocks = self.factor.entries(*np.broadcast_arrays(own[:, :, None], own[:, None, :]))
+            shared, neighbours = self.with_effects[:, solver.columns[t]], None
+            if own.shape[1] == 1:
+                sd = np.sqrt(blocks[:, 0])
+                shared = shared / sd[node]
+            else:
+                shared = np.einsum(
+                    "iab,ib->ia", np.linalg.inv(np.linalg.cholesky(blocks))[node], shared
+                )
+            if chart.shape:
+                parents = latents.parents[t]
+                between = self.factor.entries(*np.broadcast_arrays(own, latents.priors[t]))
+                correlation = between / (sd * sd[parents, 0]) * (parents != parents[:, :1])
+                neighbours = Stencil(parents, correlation**power, m)
+            found.append((_monomials(shared, power), node, m, neighbours))
+        diagonal = sum(np.einsum("ik,ik->i", features, features) for features, *_ in found)
+        # Terms that explain the same variance would be counted twice.
+        scale = np.minimum(math.prod([self.variance] * power) / (diagonal + 1e-300), 1.0)
+        parts = []
+        for features, node, m, neighbours in found:
+            k = features.shape[1]
+            weight = features * np.sqrt(scale)[:, None]
+            parts.append((Stencil(node[:, None] * k + np.arange(k), weight, m * k), neighbours))
+        return parts, diagonal * scale
+
+
+def _monomials(vectors: Floats, power: int) -> Floats:
+    """Features whose inner products are those of the vectors, raised to a power."""
+    q = vectors.shape[1]
+    while math.comb(q + power - 1, power) > 70:  # later effects explain the least
+        q -= 1
+    features = []
+    for chosen in combinations_with_replacement(range(q), power):
+        ways = math.factorial(power) / math.prod(map(math.factorial, Counter(chosen).values()))
+        features.append(math.prod((vectors[:, a] for a in chosen), start=math.sqrt(ways)))
+    return np.column_stack(features)

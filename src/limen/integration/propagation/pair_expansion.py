@@ -1,0 +1,66 @@
+"""The leading error of propagation: skewness and kurtosis that pairs of sites share.
+
+Propagation matches each site's mean and variance. Expanding the exact likelihood about it, the
+first terms left over multiply two sites' third or fourth cumulants by that power of their
+covariance (the expansion of Opper, Paquet and Winther).
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from limen._numerics.arrays import Floats
+from limen.integration.integrator import Evaluation
+from limen.integration.propagation.conditional import Conditional
+from limen.integration.propagation.plain import Propagation
+from limen.integration.propagation.sites import SMALLEST_VARIANCE
+
+_POWERS = (3, 4)
+_STEP = 1e-2
+
+
+def pair_correction(propagation: Propagation) -> Evaluation:
+    """What to add to the log-likelihood at the last evaluation, with its gradient."""
+    response, p = propagation.last, propagation.problem.rank
+    assert response is not None
+    state, size = response.state, len(response.state.theta)
+    tilt, tau, v = state.tilt, state.precision, np.maximum(state.cavity_variance, SMALLEST_VARIANCE)
+    widen, nudge = 1 + tau * v, _STEP * np.sqrt(1 + v)
+    beside = propagation.sites.tilt(state.theta[:p], state.cavity_mean + nudge, v)
+    wider = propagation.sites.tilt(state.theta[:p], state.cavity_mean, v + nudge**2)
+    cumulants = [np.stack([t.third, t.fourth]) * _powers(widen) for t in (tilt, beside, wider)]
+    partners = _partners(state.conditional, cumulants[0])
+    shares = cumulants[0] * partners
+    by_mean = ((cumulants[1] - cumulants[0]) * partners).sum(axis=0) / nudge
+    by_variance = ((cumulants[2] - cumulants[0]) * partners).sum(axis=0) / nudge**2
+    by_log_width = 1.5 * shares[0] + 2.0 * shares[1]  # with the sites' correlations held fixed
+    by_variance += by_log_width * (tau / widen + 1 / v) - by_mean * tilt.slope
+    gradient = np.zeros(size) + sum(
+        np.einsum("i,ij->j", weight, moves[:, :-1])
+        for weight, moves in (
+            (by_mean * widen, response.mean),
+            (-by_mean * v, response.force),
+            (by_variance, response.cavity_variance),
+            (by_log_width * v / widen, response.precision),
+        )
+    )
+    gradient[:p] += np.einsum("i,ij->j", by_mean, tilt.covariates)
+    value = 0.5 * float(shares.sum())
+    step = propagation.solver.step
+    for j, moved in enumerate(response.neighbours, p):  # these change the correlations too
+        ratio = np.sqrt((state.conditional.variance + 1e-30) / (np.abs(moved.variance) + 1e-30))
+        rescaled = cumulants[0] * _powers(ratio)
+        gradient[j] += (0.5 * (rescaled * _partners(moved, rescaled)).sum() - value) / step
+    return Evaluation(value, gradient, np.zeros((size, size)))
+
+
+def _powers(x: Floats) -> Floats:
+    cube = x * x * x  # many times quicker than `**`
+    return np.stack([cube, cube * x])
+
+
+def _partners(conditional: Conditional, cumulants: Floats) -> Floats:
+    pairs = zip(_POWERS, cumulants, strict=True)
+    return np.stack([conditional.couple(k, x[:, None])[:, 0] / math.factorial(k) for k, x in pairs])

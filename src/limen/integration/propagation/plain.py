@@ -1,0 +1,131 @@
+"""Expectation propagation as an integrator, with no correction."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from limen._numerics import memory
+from limen._numerics.arrays import Floats, Ints
+from limen.errors import LimenError
+from limen.integration.integrator import Evaluation, Integrator
+from limen.integration.problem import Problem
+from limen.integration.propagation.conditional import Solver
+from limen.integration.propagation.dense import Dense
+from limen.integration.propagation.latent import Latent
+from limen.integration.propagation.linearised import Response, respond
+from limen.integration.propagation.sites import Sites
+from limen.integration.propagation.state import State, matching, propagate
+from limen.posterior import GaussianPosterior
+from limen.terms import Spatial
+
+LARGEST_DENSE_FIELD = 1_000  # sites
+_STEP = 1e-3
+
+
+class Propagation(Integrator):
+    """Each evaluation starts from the pseudo-observations that the last one predicts."""
+
+    def __init__(self, problem: Problem, solver: str = "auto", sites: Ints | None = None) -> None:
+        assert problem.sample.cluster_weights is None
+        self.problem, self.sites = problem, Sites(problem, sites)
+        memory.require(  # the linearised equations hold some twenty such matrices at once
+            8 * 20 * len(self.sites) * (problem.size + 1),
+            f"Propagation over {len(self.sites):,} sites with {problem.size:,} parameters",
+            "Use fewer columns.",
+        )
+        spatial = any(isinstance(chart.term, Spatial) for chart in problem.charts)
+        self.solver: Solver
+        if solver == "dense" or (
+            solver == "auto" and spatial and len(self.sites) <= LARGEST_DENSE_FIELD
+        ):
+            self.solver = Dense(problem, self.sites)
+        else:
+            self.solver = Latent(problem, self.sites, solver)
+        self.tolerance = 0.01 if len(self.sites) <= 500 else 0.1
+        self.last: Response | None = None
+        self.rough, self.polished = True, False
+
+    @property
+    def method(self) -> str:
+        return f"expectation propagation ({self.solver.name})"
+
+    def solve(self, theta: Floats, goal: float) -> State:
+        """The fixed point, to within an imbalance of `goal`."""
+        p, last = self.problem.rank, self.last
+        if (
+            last is not None
+            and np.abs(theta - last.state.theta).max() < 0.5 + 0.3 * np.abs(theta).max()
+        ):
+            start = last.predict(theta)
+        else:
+            mean = np.zeros(len(self.sites))
+            parts = zip(self.problem.charts, self.sites.whitened, strict=True)
+            variance = sum((((z @ c.factor(theta)) ** 2).sum(axis=1) for c, z in parts), mean)
+            start = matching(self.sites.tilt(theta[:p], mean, variance), mean, variance)
+        return propagate(self.sites, self.solver, theta, p, *start, goal)
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        # Far from the maximum, a rough fixed point and Hessian will do.
+        self.rough = self.last is None or (not self.polished and self.distance(theta) > 3.0)
+        goal = 0.03 if self.rough else 0.03 * self.tolerance
+        try:
+            with np.errstate(over="raise", invalid="raise", divide="raise"):
+                state = self.solve(theta, goal)
+                if not state.imbalance < 0.05:
+                    raise FloatingPointError("The sweeps did not converge.")
+                response = respond(
+                    state, self.solver, self.problem.rank, 1.0 if self.rough else 3 * goal
+                )
+        except (np.linalg.LinAlgError, FloatingPointError):  # the optimiser then steps back
+            return Evaluation(-np.inf, 0 * theta, -np.eye(len(theta)))
+        self.last = response
+        return self.extrapolate(theta)
+
+    def distance(self, theta: Floats) -> float:
+        """How far the last evaluation is, in standard errors or in working units if further."""
+        assert self.last is not None
+        gap = theta - self.last.state.theta
+        return float(np.sqrt(max(abs(gap @ self.last.evaluation.hessian @ gap), 9 * gap @ gap)))
+
+    def polish(self, theta: Floats) -> Response:
+        """Make sure that the last evaluation is accurate and close to `theta`. Later ones will be
+        accurate too."""
+        for _ in range(2):
+            if self.last is None or self.rough or self.distance(theta) > 3 * self.tolerance:
+                self.evaluate(theta)
+        if self.last is None:
+            raise LimenError("Expectation propagation failed for these data. Simplify the terms.")
+        self.polished = True
+        return self.last
+
+    def extrapolate(self, theta: Floats) -> Evaluation:
+        """The last evaluation's quadratic approximation."""
+        assert self.last is not None
+        found = self.last.evaluation.moved(theta - self.last.state.theta)
+        return dataclasses.replace(found, value=found.value + self.problem.constant)
+
+    def posterior(self, theta: Floats) -> GaussianPosterior:
+        state = self.solve(theta, 1e-4)
+        return self._posterior(theta, state.precision, state.pull)
+
+    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+        response, p = self.polish(theta), self.problem.rank
+        centre = self._posterior(theta, *response.predict(theta))
+        # The coefficients act only through the sites' pull, so one factor serves them all.
+        moves = [centre.pulled(response.force[:, :p])]
+        means = [centre.means(t) for t in range(len(centre.terms))]
+        for step in _STEP * np.eye(len(theta))[p:]:
+            moved = self._posterior(theta + step, *response.predict(theta + step))
+            moves.append([(moved.means(t) - own)[..., None] / _STEP for t, own in enumerate(means)])
+        return [np.concatenate(own, axis=-1) @ axes for own in zip(*moves, strict=True)]
+
+    def _posterior(self, theta: Floats, precision: Floats, pull: Floats) -> GaussianPosterior:
+        charts, sites, solver = self.problem.charts, self.sites, self.solver
+        terms, values = tuple(c.term for c in charts), tuple(c.reported(theta) for c in charts)
+        nodes = tuple(self.problem.nodes(t).rows for t in range(len(charts)))
+        analysed = (solver.latents, solver.system) if isinstance(solver, Latent) else None
+        return GaussianPosterior.of_sites(
+            terms, values, nodes, sites.nodes, sites.designs, precision, pull, analysed
+        )

@@ -1,0 +1,161 @@
+"""Expectation propagation that measures its own error and removes it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+
+from limen._numerics import progress
+from limen._numerics.arrays import Floats
+from limen.errors import LimenError
+from limen.integration.clusters import Clusters
+from limen.integration.integrator import Evaluation, Integrator
+from limen.integration.problem import Problem
+from limen.integration.propagation.pair_expansion import pair_correction
+from limen.integration.propagation.plain import Propagation
+from limen.integration.propagation.submodels import Part, exact_parts, make_parts, matters
+from limen.posterior import Posterior
+
+# The shift, in standard errors, up to which the pair expansion is correction enough, by the number
+# of sites. Small models can afford more care, and their standard errors are less to be trusted.
+_SITES, _SMALL = (2_000, 6_000, 100_000), (0.015, 0.06, 0.25)
+_ACCEPTABLE = 0.07  # an estimated error above this calls for importance sampling
+_MOST_DRAWS, _MOST_EVALUATIONS = 32_768, 300_000_000
+_LEFT_OVER = 0.25  # of a pair correction, taken to remain once it has been applied
+
+
+class Refined(Integrator):
+    """Propagation plus the pair expansion; then, as needed, exact parts and importance sampling."""
+
+    def __init__(self, problem: Problem, solver: str = "auto") -> None:
+        self.problem, self.solver = problem, solver
+        self.plain = Propagation(_written_out(problem), solver)
+        self.tolerance = self.plain.tolerance
+        self.expansion: tuple[Floats, Evaluation] | None = None  # and where it was measured
+        self.chosen: list[list[int]] = []
+        self.parts: list[Part] = []
+        self.remaining, self.small = 0.0, float(np.interp(len(self.plain.sites), _SITES, _SMALL))
+        self.sampled: bool | None = None  # None until it has been tried
+        self.covered = self.refined = self._reuse = False
+
+    @property
+    def method(self) -> str:
+        if self.sampled:
+            return f"{self.plain.method}, corrected by importance sampling"
+        exact = ", ".join(self.problem.charts[t].term.label for p in self.chosen for t in sorted(p))
+        return self.plain.method + (f", corrected by exact integration over {exact}" * bool(exact))
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        reuse, self._reuse = self._reuse, False
+        total = self.plain.extrapolate(theta) if reuse else self.plain.evaluate(theta)
+        if self.expansion is not None:
+            total = total + _fading(self.expansion[1], theta - self.expansion[0])
+        return sum((part(theta) for part in self.parts), total)
+
+    def refine(self, theta: Floats, covariance: Floats) -> bool:
+        def shift(evaluation: Evaluation) -> float:
+            return math.sqrt(abs(evaluation.gradient @ covariance @ evaluation.gradient))
+
+        last = self.plain.polish(theta)
+        expansion = pair_correction(self.plain)
+        if not self.chosen and shift(expansion) > self.small:
+            parts = exact_parts(self.plain.problem)
+            self.covered = sum(map(len, parts)) == len(self.problem.charts)
+            self.chosen = list(compress(parts, matters(self.plain, parts)))
+        if self.chosen:
+            self.parts = []  # the old ones make room for the new
+            self.parts = make_parts(self.plain, self.chosen)
+            expansion = sum((part.expansion() * -1.0 for part in self.parts), expansion)
+        self.remaining, self._reuse = _LEFT_OVER * shift(expansion), True
+        # With every term in some part, what is left of the expansion is mostly its own error.
+        self.expansion = None if self.covered else (last.state.theta, expansion)
+        # Sampling is dear, so it waits until the cheaper corrections have moved the estimates.
+        if self.sampled or (self._wants_sampling and self.refined):
+            self._sample(last.state.theta, covariance)
+        self.refined = True
+        return True
+
+    @property
+    def _wants_sampling(self) -> bool:
+        return self.sampled is None and self.remaining > _ACCEPTABLE
+
+    def _sample(self, theta: Floats, covariance: Floats) -> None:
+        """Replace the expansion by importance sampling, if that proves the more accurate."""
+        from limen.integration.propagation.sampling import Sampler
+
+        self.sampled, sampler, draws = False, Sampler(self.plain), 512
+        most = min(_MOST_DRAWS, _MOST_EVALUATIONS // len(self.plain.problem.sample))
+        while draws <= most:
+            found, noise = sampler.correction(draws)
+            error = math.sqrt(abs(np.einsum("ga,ab,gb", noise, covariance, noise)))
+            if error > _ACCEPTABLE * math.sqrt(most / draws) * 2:
+                return  # one large connected design, whose weights degenerate
+            if error < 0.6 * _ACCEPTABLE or draws == most:
+                break
+            draws = min(int(draws * max((error / (0.45 * _ACCEPTABLE)) ** 2, 2)), most)
+        if draws <= most and error < self.remaining:
+            self.sampled, self.remaining = True, error
+            self.expansion = theta, sum((part(theta) * -1.0 for part in self.parts), found)
+
+    def settled(self, shift: float, change: float) -> bool:
+        return not self._wants_sampling and shift < max(
+            0.5 if self.sampled else 0.3, 5 * self.small
+        )
+
+    def error(self, shift: float) -> float:
+        return self.remaining
+
+    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
+        clusters = Clusters.of(self.problem.sample)
+        if clusters is None:
+            return super().cluster_scores(theta)
+        scores: list[Floats] = []
+        for problem in clusters.each(self.problem):
+            progress.report(f"scoring cluster {len(scores) + 1:,} of {len(clusters.weight):,}")
+            alone = Propagation(problem, self.solver)
+            scores.append(alone.polish(theta).evaluation.gradient + pair_correction(alone).gradient)
+        return np.array(scores), clusters.weight
+
+    @cached_property
+    def _one_copy(self) -> Propagation:
+        """Every copy of a cluster has the same posterior, and only one has the user's labels."""
+        sample = self.problem.sample
+        if sample.cluster_weights is None:
+            return self.plain
+        once = self.problem.with_sample(replace(sample, cluster_weights=None))
+        return Propagation(once, self.solver)
+
+    def posterior(self, theta: Floats) -> Posterior:
+        return self._one_copy.posterior(theta)
+
+    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+        return self._one_copy.posterior_moves(theta, axes)
+
+
+def _written_out(problem: Problem) -> Problem:
+    """The problem with each cluster as often as its weight says."""
+    if problem.sample.cluster_weights is None:
+        return problem
+    clusters = Clusters.require(
+        problem, "cluster_weights need", "For weights on rows, use weights=."
+    )
+    if not clusters.whole:
+        raise LimenError(
+            "Fractional cluster_weights need a single factor with up to three effects, nested "
+            "factors, or series within groups. For this model, give whole numbers of copies."
+        )
+    return clusters.repeat(problem, clusters.weight.astype(np.int64), "Give smaller weights.")
+
+
+def _fading(measured: Evaluation, step: Floats) -> Evaluation:
+    """A value and slope that were measured at one point; the slope must not reach far from it."""
+    window, rise = math.exp(-0.5 * step @ step), float(measured.gradient @ step)
+    cross = np.outer(measured.gradient, step)
+    hessian = rise * (np.outer(step, step) - np.eye(len(step))) - cross - cross.T
+    return Evaluation(
+        measured.value + window * rise, window * (measured.gradient - rise * step), window * hessian
+    )

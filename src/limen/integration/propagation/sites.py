@@ -1,0 +1,130 @@
+"""Sites: the rows that share one value of the random terms, and their exact one-dimensional
+integrals against a normal cavity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, Ints, distinct, run_starts, sort_rows
+from limen._numerics.threads import balanced_chunks, map_chunks
+from limen.integration.integrator import Evaluation
+from limen.integration.outcomes import Outcomes
+from limen.integration.problem import Problem
+from limen.integration.propagation.site_loops import tilt_singles
+from limen.integration.quadrature.leaves import Leaves
+from limen.integration.quadrature.levels import Units
+from limen.integration.quadrature.rule import Rule
+from limen.terms import Grouped
+
+SMALLEST_VARIANCE = 1e-8  # the derivatives are covariances divided by the cavity's width
+
+
+@dataclass(frozen=True)
+class Tilt:
+    """Each site's log integral as a function of its cavity's mean: derivatives one to four (the
+    second negated), and how the first two move with the coefficients."""
+
+    total: Evaluation  # summed over sites, in the coefficients, with cavities fixed
+    slope: Floats
+    bend: Floats
+    third: Floats
+    fourth: Floats
+    shrink: Floats  # tilted over cavity variance
+    covariates: Floats  # (sites, coefficients): the slope moves as if the mean moved by these
+    bend_by: Floats
+
+
+class Sites:
+    """`of_row` numbers each row's site, and `row` gives a row of each site."""
+
+    def __init__(self, problem: Problem, of_row: Ints | None = None) -> None:
+        terms = problem.sample.rows.terms
+        if of_row is None:
+            keys: list[Ints | Floats] = [problem.nodes(t).of_row for t in range(len(terms))]
+            for chart, rows in zip(problem.charts, terms, strict=True):
+                keys += list(rows.values.T) if isinstance(chart.term, Grouped) else []
+            of_row = distinct(*keys)[1]
+        sample = problem.sample
+        trials = sample.weighted_trials
+        single = (np.bincount(of_row, trials) == 1) & (np.bincount(of_row) == 1)
+        self.singles = int(single.sum())  # the sites of one yes/no outcome, which come first
+        of_row = np.where(single, np.cumsum(single), self.singles + np.cumsum(~single))[of_row] - 1
+        order = sort_rows([of_row])
+        starts = run_starts(of_row[order])
+        self.of_row, self.row = of_row, order[starts[:-1]]
+        self.nodes = [problem.nodes(t).of_row[self.row] for t in range(len(terms))]
+        self.rows = [rows[self.row] for rows in terms]
+        self.designs = [c.term.design(r) for c, r in zip(problem.charts, self.rows, strict=True)]
+        self.whitened = [z @ c.basis for c, z in zip(problem.charts, self.designs, strict=True)]
+        self.rule = Rule(problem.link, 13.0)
+        size = int(np.clip(len(order) // 4 + 1, 4_096, 16_384))
+        self.bounds = sorted({self.singles, *balanced_chunks(starts, size)})
+
+        def block(a: int, b: int) -> tuple[Outcomes, Ints]:
+            outcomes = Outcomes.of(problem, order[starts[a] : starts[b]], ones=1)
+            return outcomes, run_starts(of_row[outcomes.source])
+
+        self.blocks = dict(zip(self.bounds, map_chunks(block, self.bounds), strict=False))
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def tilt(self, coefficients: Floats, mean: Floats, variance: Floats) -> Tilt:
+        """Integrate every site against its cavity."""
+        sd = np.sqrt(np.maximum(variance, SMALLEST_VARIANCE))
+        own, by = np.empty((5, len(self))), np.empty((2, len(self), len(coefficients)))
+
+        def work(a: int, b: int) -> Evaluation:
+            integrate = self._singles if a < self.singles else self._clusters
+            return integrate(
+                *self.blocks[a], coefficients, mean[a:b], sd[a:b], own[:, a:b], by[:, a:b]
+            )
+
+        first, *others = map_chunks(work, self.bounds)
+        return Tilt(sum(others, first), *own, *by)
+
+    def _singles(
+        self,
+        outcomes: Outcomes,
+        _: Ints,
+        beta: Floats,
+        mean: Floats,
+        sd: Floats,
+        own: Floats,
+        by: Floats,
+    ) -> Evaluation:
+        (eta, sign, _count), found = outcomes.table(beta), np.empty((6, len(mean)))
+        tilt_singles(self.rule.link.code, self.rule.packed(), eta + mean, sign, sd, found)
+        design = outcomes.design[:-1]
+        own[:], by[0], by[1] = found[1:], design.T, (design * -found[3]).T
+        information = outcomes.gram(len(beta), found[2])
+        return Evaluation(found[0].sum(), np.einsum("cn,n->c", design, found[1]), -information)
+
+    def _clusters(
+        self,
+        outcomes: Outcomes,
+        starts: Ints,
+        beta: Floats,
+        mean: Floats,
+        sd: Floats,
+        own: Floats,
+        by: Floats,
+    ) -> Evaluation:
+        n, p, table = len(mean), len(beta), outcomes.table(beta, 1)
+        table[3], column, tilts = (
+            np.repeat(sd, np.diff(starts)),
+            np.arange(p + 1),
+            np.empty((n, p + 2, 3)),
+        )
+        units = Units(np.arange(n), mean, np.empty((n, 0)), np.ones(n))
+        found = Leaves(self.rule, outcomes, starts, table, column, 0 * column).derivatives(
+            units, tilts
+        )
+        first, second, third = tilts[:, -1].T
+        own[:] = found.score[:, p], -first / sd, second / sd**2, third / sd**3, tilts[:, 0, 1]
+        by[0] = tilts[:, 1:-1, 0] / np.minimum(first, -1e-30)[:, None]
+        by[1] = tilts[:, 1:-1, 1] / -(sd[:, None] ** 2)
+        gradient = np.einsum("uc->c", found.score[:, :p])
+        return Evaluation(found.value.sum(), gradient, found.hessian[:p, :p])

@@ -1,0 +1,65 @@
+"""The rows of a hierarchy, sorted and cut into blocks that threads can share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, Ints, run_starts, sort_rows
+from limen._numerics.threads import balanced_chunks, map_chunks
+from limen.integration.hierarchy import Hierarchy
+from limen.integration.outcomes import Outcomes
+from limen.integration.problem import Problem
+from limen.integration.quadrature.levels import Units
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some outermost clusters, with their rows in order."""
+
+    outcomes: Outcomes
+    cuts: list[Ints]  # for each level, where its groups begin in the next level or in the rows
+    codes: list[Ints]  # the groups' codes; for times, their nodes
+    weight: Floats
+    warm: list[Floats]  # what each level remembers between evaluations
+
+    @classmethod
+    def of(cls, problem: Problem, hierarchy: Hierarchy, index: Ints, keys: list[Ints]) -> Block:
+        depth = len(hierarchy.outer)
+        outcomes = Outcomes.of(problem, index, hierarchy.leaf, ones=min(depth, 1))
+        cuts, codes, source = list[Ints](), list[Ints](), outcomes.source
+        for key in keys[::-1]:
+            cuts.insert(0, run_starts(key[source]))
+            source = source[cuts[0][:-1]]
+            codes.insert(0, key[source])
+        weights = problem.sample.cluster_weights
+        weight = np.ones(len(source)) if weights is None else weights[source]
+        warm = [np.tile([3.0, 0.0], (len(level), 1)) for level in codes[:depth]]
+        return cls(outcomes, cuts, codes, weight, warm or [np.zeros((len(source), 3))])
+
+    def units(self, weight: Floats | None = None) -> Units:
+        """The outermost clusters, by default with their own weights."""
+        n = len(self.weight)
+        weight = self.weight if weight is None else weight
+        return Units(np.arange(n), np.zeros(n), np.empty((n, 0)), weight)
+
+    def first_rows(self, depth: int) -> Ints:
+        """One of the sample's rows from each group at a depth."""
+        first = np.arange(len(self.codes[depth]))
+        for cuts in self.cuts[depth:]:
+            first = cuts[first]
+        return self.outcomes.source[first]
+
+
+def cut_blocks(problem: Problem, hierarchy: Hierarchy, large: bool) -> list[Block]:
+    """About eight blocks, or more for large data; fewer for small data if they must be `large`."""
+    keys = hierarchy.keys(problem)
+    order = sort_rows(keys)
+    starts = run_starts(keys[0][order])
+    least = min(len(order) // 2 + 1, 8_192) if large else 1_024
+    size = np.clip(len(order) // 8 + 1, least, 16_384) // (4 if hierarchy.serial else 1)
+    return map_chunks(
+        lambda a, b: Block.of(problem, hierarchy, order[starts[a] : starts[b]], keys),
+        balanced_chunks(starts, int(size)),
+    )

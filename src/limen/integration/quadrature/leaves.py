@@ -1,0 +1,111 @@
+"""The innermost level of a nesting, where kernels do the work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, Ints, aligned
+from limen._numerics.lanes import WIDTH
+from limen.integration.outcomes import Gram, Outcomes
+from limen.integration.quadrature import cluster_loops as quadrature
+from limen.integration.quadrature import lattice_walk as walk
+from limen.integration.quadrature.levels import Integrals, Level, Units
+from limen.integration.quadrature.rule import Rule
+from limen.posterior import Atoms
+
+_NO_COLUMNS = np.empty(0, dtype=np.int64)
+_MOST_BLOCKS = (0, 2_048, 16_384, 65_536)  # of nodes in one cluster, by its number of effects
+
+
+@dataclass
+class Leaves(Level):
+    """Clusters with up to three effects.
+
+    `table` comes from `Outcomes.table`, and `starts` cuts it into clusters. Parameter `c`
+    multiplies design column `column[c]` and latent coordinate `coordinate[c]`. If there is one
+    unit for each cluster, `modes` carries their modes from one call to the next.
+    """
+
+    rule: Rule
+    outcomes: Outcomes
+    starts: Ints
+    table: Floats
+    column: Ints
+    coordinate: Ints
+    modes: Floats | None = None
+    trend: Floats | None = None
+
+    def values(self, units: Units) -> Floats:
+        return self._run(units, False)[0][:, 1]
+
+    def derivatives(self, units: Units, tilts: Floats | None = None) -> Integrals:
+        results, spread, bends = self._run(units, True, tilts=tilts)
+        hessian = spread.matrix() - self.outcomes.information(self.column, self.coordinate, bends)
+        return Integrals(results[:, 1], results[:, 2:], hessian)
+
+    def expansion(self, units: Units, scale: Floats) -> Floats:
+        sd = self.table[3, 0]
+        if len(self.table) > 4 or abs(sd) < 0.05 or (self.table[3] != sd).any():
+            return super().expansion(units, scale)
+        # The derivatives are cumulants of a lone intercept, over powers of its sd.
+        ones = replace(self.outcomes, design=np.ones((1, len(self.outcomes))))
+        first, tilts = np.zeros(1, dtype=np.int64), np.empty((len(units), 2, 3))
+        alone = replace(self, outcomes=ones, column=first, coordinate=first)
+        results = alone._run(replace(units, path=units.path[:, :0]), True, tilts)[0]
+        # The effect's mean is nearly linear in the shift, which starts later searches for its mode.
+        if self.trend is None:
+            self.trend = np.zeros((len(self.starts), 2))
+        slope = tilts[:, 1, 0]
+        self.trend[units.cluster] = np.column_stack([tilts[:, 0, 0] - slope * units.shift, slope])
+        series = np.hstack([results[:, 1:], tilts[:, 1] * sd / [2 * sd**2, 6 * sd**3, 24 * sd**4]])
+        return series * np.vander(scale, 5, increasing=True)
+
+    def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
+        self.modes = None  # both passes must start alike, to place the same nodes
+        results = self._run(units, False)[0]
+        if not shaped:
+            return [Atoms(units.cluster, units.weight, np.hstack([units.path, results[:, 2:]]))]
+        counts = results[:, 0].astype(np.int64)
+        points = np.empty((counts.sum(), len(self.table) - 2))
+        self._run(units, False, atoms=points)
+        unit = np.repeat(np.arange(len(units)), counts)
+        effects = np.hstack([units.path[unit], points[:, 1:]])
+        return [Atoms(units.cluster[unit], units.weight[unit] * points[:, 0], effects)]
+
+    def _run(
+        self, units: Units, derive: bool, tilts: Floats | None = None, atoms: Floats | None = None
+    ) -> tuple[Floats, Gram, Floats]:
+        q, design = len(self.table) - 3, self.outcomes.design
+        column, coordinate = self.column, self.coordinate
+        if not derive:
+            design, column, coordinate = design[:0], _NO_COLUMNS, _NO_COLUMNS
+        size, packed = len(column), units.packed()
+        modes = packed[:, quadrature.MODE : quadrature.PATH]
+        if self.modes is not None:
+            modes[:] = self.modes
+        elif self.trend is not None:
+            level, slope = self.trend.take(units.cluster, axis=0).T
+            modes[:, 0] = level + slope * units.shift
+        results = np.empty((len(units), 2 + (size or q)))
+        spread = Gram(size)
+        bends = np.zeros((packed_size(1 + units.path.shape[1] + q) * derive, len(self.outcomes)))
+        largest = int((self.starts[1:] - self.starts[:-1]).max())
+        quadrature.integrate(
+            self.rule.link.code, self.rule.packed(), self.starts, self.table, design, column,
+            coordinate, np.ascontiguousarray(units.cluster), packed, results, spread.lower, bends,
+            np.empty((0, 0, 3)) if tilts is None else tilts,
+            np.empty((0, 0)) if atoms is None else atoms,
+            aligned(_MOST_BLOCKS[q], walk.SLOPES + len(design) + size + 2, WIDTH, zero=False),
+            aligned(largest, walk.MOMENTS + packed_size(1 + q) * derive, WIDTH, zero=False),
+            spread.panel,
+        )  # fmt: skip
+        if self.modes is not None:
+            self.modes[:] = modes
+        return results, spread, bends
+
+
+def packed_size(size: int) -> int:
+    """The number of distinct entries in a symmetric matrix."""
+    return size * (size + 1) // 2

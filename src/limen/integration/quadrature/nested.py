@@ -1,0 +1,200 @@
+"""Exact integration of a hierarchy: adaptive quadrature, recursively, or a filter for series."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+from typing import TypeVar
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, block_diagonal
+from limen._numerics.threads import map_chunks
+from limen.integration.hierarchy import Hierarchy
+from limen.integration.integrator import Evaluation, Integrator
+from limen.integration.problem import Problem
+from limen.integration.quadrature.blocks import Block, cut_blocks
+from limen.integration.quadrature.enclosing import Enclosing
+from limen.integration.quadrature.leaves import Leaves
+from limen.integration.quadrature.levels import Level
+from limen.integration.quadrature.rule import Rule
+from limen.integration.quadrature.series import Series, choose_grid
+from limen.posterior import Atoms, MixturePosterior, Table
+from limen.terms import Serial
+
+T = TypeVar("T")
+
+
+class Quadrature(Integrator):
+    """Threads over blocks of the outermost clusters. `scout` makes a cheaper likelihood."""
+
+    def __init__(
+        self, problem: Problem, hierarchy: Hierarchy, scout: Callable[[], Integrator] | None = None
+    ) -> None:
+        self.problem, self.hierarchy, self.scout = problem, hierarchy, scout
+        self.outer = [problem.charts[t] for t in hierarchy.outer]
+        self.leaf = [problem.charts[t] for t in hierarchy.leaf]
+        self.serial = hierarchy.serial
+        self.q = sum(len(chart.basis) for chart in self.leaf)
+        self._describe_parameters()
+        self.blocks = cut_blocks(problem, hierarchy, self.python_heavy)
+        # The clusters' errors add up faster than the standard errors shrink.
+        groups = np.sum([list(map(len, block.codes)) for block in self.blocks], axis=0)
+        digits = np.maximum(6.0 + 0.45 * np.log(groups[: len(self.outer) + 1]), 9.5)
+        self.rule, self.spare = Rule(problem.link, float(digits[-1])), digits[-1] - digits
+        if self.serial:
+            trials, keys = problem.sample.weighted_trials, hierarchy.keys(problem)
+            self.most_trials = [float(np.bincount(key, trials).max()) for key in keys[:-3:-1]]
+            self.lags = Serial.lags(problem.nodes(hierarchy.leaf[0]).rows)
+
+    @property
+    def python_heavy(self) -> bool:
+        """Whether every block costs much Python, so that fewer and larger ones are better."""
+        return bool(self.outer) and not self.serial
+
+    def _describe_parameters(self) -> None:
+        """Say what each parameter multiplies, in the order that the leaves use."""
+        p, depth = self.problem.rank, len(self.outer)
+        plan = [(c, c, 0) for c in range(p)]
+        plan += [(chart.first, p + self.q, 1 + d) for d, chart in enumerate(self.outer)]
+        before = 0
+        for chart in self.leaf:
+            for j, (row, column) in enumerate(zip(chart.row, chart.column, strict=True)):
+                plan.append((chart.first + j, p + before + row, 1 + depth + before + column))
+            before += len(chart.basis)
+        position, self.column, self.coordinate = np.array(plan, dtype=np.int64).T.copy()
+        self.position = np.append(position, self.leaf[0].entries.stop) if self.serial else position
+
+    @property
+    def method(self) -> str:
+        if self.serial:
+            return "forward filter" + (" inside adaptive quadrature" if self.outer else "")
+        return "nested adaptive quadrature" if self.outer else "adaptive quadrature"
+
+    def map_levels(
+        self, theta: Floats, work: Callable[[Block, Level], T], finer: float = 0.0
+    ) -> list[T]:
+        """Call `work` on each block with its outermost level, set up at `theta`."""
+        p, depth, rule = self.problem.rank, len(self.outer), self.rule.finer(finer)
+        factor = block_diagonal([chart.factor(theta) for chart in self.leaf])
+        if shape := self.leaf[0].shape:
+            steps = np.column_stack(shape.correlation(self.leaf[0].phi(theta), self.lags))
+            grid = choose_grid(rule, factor[0, 0], steps[self.lags > 0, 0], *self.most_trials)
+
+        def run(b: int, _: int) -> T:
+            block = self.blocks[b]
+            table = block.outcomes.table(theta[:p], self.q)
+            np.einsum("ab,an->bn", factor, block.outcomes.design[p : p + self.q], out=table[3:])
+            shared = rule, block.outcomes, block.cuts[-1], table, self.column, self.coordinate
+            level: Level
+            if shape:
+                level = Series(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
+            else:
+                level = Leaves(*shared, None if depth else block.warm[0])
+            blur = factor[0, 0] ** 2 if self.leaf[0].term.effects[0] == "Intercept" else 0.0
+            for d in reversed(range(depth)):
+                sd = theta[self.outer[d].first]
+                own = rule.finer(-self.spare[d])
+                level = Enclosing(own, sd, blur, block.cuts[d], level, block.warm[d])
+                blur += sd**2
+            return work(block, level)
+
+        return map_chunks(run, range(len(self.blocks) + 1))
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        def one(block: Block, level: Level) -> Evaluation:
+            integrals, weight = level.derivatives(block.units()), block.weight
+            gradient = np.einsum("u,uc->c", weight, integrals.score)
+            noise = weight.sum() * 10 * np.exp(-self.rule.digits)
+            return Evaluation((weight * integrals.value).sum(), gradient, integrals.hessian, noise)
+
+        total = reduce(add, self.map_levels(theta, one, self._lost_digits(theta)))
+        back = np.argsort(self.position)
+        value = float(total.value + self.problem.constant)
+        return Evaluation(value, total.gradient[back], total.hessian[back][:, back], total.noise)
+
+    def _lost_digits(self, theta: Floats) -> float:
+        """What the Hessian loses to cancellation, beyond what the rule has to spare.
+
+        It is the information given the enclosing intercepts, less their scores' variance. Where
+        the data pin those intercepts down, both are far larger than their difference.
+        """
+        if not self.outer:
+            return 0.0
+        variance = sum(theta[chart.first] ** 2 for chart in self.outer)
+        precision = sum(block.warm[-1][:, 0].sum() for block in self.blocks)
+        ratio = variance * precision / sum(len(block.weight) for block in self.blocks)
+        return float(np.clip(np.round(1.3 * (np.log1p(ratio) - 5.5)), 0.0, 14.0))
+
+    def refine(self, theta: Floats, covariance: Floats) -> bool:
+        self.rule = self.rule.finer(3.0 if self.outer else 4.0)  # every level pays for a digit
+        return True
+
+    def rehearsal(self) -> Integrator | None:
+        if self.serial:  # a few series say too little about their variance
+            return self.scout() if self.scout else None
+        top = self.hierarchy.keys(self.problem)[0]
+        clusters = sum(len(block.weight) for block in self.blocks)
+        every = min(len(top) // 5_000, clusters // 100, 40) | 1
+        if every < 5:
+            return None
+        return Quadrature(self.problem.subset(np.flatnonzero(top % every == 0)), self.hierarchy)
+
+    def sketch(self, theta: Floats) -> Evaluation:
+        rough = copy.copy(self)
+        rough.rule = self.rule.finer(-3.5)
+        return rough.evaluate(theta)
+
+    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
+        scores = self.map_levels(theta, lambda block, level: level.derivatives(block.units()).score)
+        weights = np.concatenate([block.weight for block in self.blocks])
+        return np.concatenate(scores)[:, np.argsort(self.position)], weights
+
+    def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
+        def one(block: Block, level: Level) -> list[Table]:
+            atoms = level.atoms(block.units(np.ones(len(block.weight))), shaped)
+            return tabulate(self.problem, self.hierarchy, theta, block, atoms)
+
+        problem = self.problem
+        tables = tuple(map(Table.join, zip(*self.map_levels(theta, one), strict=True)))
+        terms = tuple(chart.term for chart in problem.charts)
+        values = tuple(chart.reported(theta) for chart in problem.charts)
+        nodes = tuple(problem.nodes(t).rows for t in range(len(terms)))
+        return MixturePosterior(terms, values, nodes, tables)
+
+    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+        # A step must be long enough to rise above the rule's noise.
+        steps = np.clip(0.003 / (np.linalg.norm(axes, axis=0) + 1e-300), 0.02, 1.0)
+        centre, *moved = (
+            [posterior.means(t) for t in range(len(posterior.terms))]
+            for posterior in (
+                self.posterior(at, False) for at in [theta, *theta + (axes * steps).T]
+            )
+        )
+        return [
+            np.stack([means[t] - own for means in moved], axis=-1) / steps
+            for t, own in enumerate(centre)
+        ]
+
+
+def tabulate(
+    problem: Problem, hierarchy: Hierarchy, theta: Floats, block: Block, atoms: list[Atoms]
+) -> list[Table]:
+    """One table for each level, from the outermost in."""
+    outer, tables = hierarchy.outer, []
+    for d, points in enumerate(atoms):
+        innermost = d == len(outer)
+        terms = outer + hierarchy.leaf * (1 + hierarchy.serial) if innermost else outer[: d + 1]
+        row = block.first_rows(len(block.cuts) - 1 if innermost else d)
+        lineage = np.column_stack([problem.nodes(t).of_row[row] for t in terms])
+        if innermost and hierarchy.serial:  # the second copy of a series is at the next time
+            groups, node = problem.nodes(terms[-1]).rows.codes, lineage[:, -1]
+            following = (node + 1 < len(groups)) & (
+                groups.take(node + 1, mode="clip") == groups[node]
+            )
+            lineage[:, -1] = np.where(following, node + 1, -1)
+        root = block_diagonal([problem.charts[t].root(theta) for t in terms])
+        tables.append(Table.of(terms, lineage, points, root))
+    return tables

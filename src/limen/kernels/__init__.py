@@ -1,1 +1,0 @@
-"""The only numba code: vector arithmetic, special functions and the inner loops."""

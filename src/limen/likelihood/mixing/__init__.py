@@ -1,1 +1,0 @@
-"""The likelihood of a random intercept that is not normal."""

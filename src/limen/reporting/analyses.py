@@ -1,0 +1,100 @@
+"""The analyses behind a page, each run once. One that fails leaves a paragraph in its place."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from limen.diagnostics.diagnose import Diagnosis, diagnose
+from limen.diagnostics.sensitivity import sensitivity
+from limen.effects.comparisons import avg_comparisons
+from limen.effects.icc import icc
+from limen.errors import LimenError
+from limen.plot import settings
+from limen.plot.differences import usual_contrasts
+from limen.reporting.blocks import Text, attempt
+from limen.results.fit import Fit
+
+MOST_FEATURED = 5
+_MOST_ROWS_FOR_MASS_POINTS = 20_000
+WITHOUT_DATA = "The model was saved without its data. Save it with data=True to include this."
+
+
+@dataclass(eq=False)
+class Analyses:
+    fit: Fit
+    variables: list[str] | None
+    refit: bool
+    seed: int
+    progress: bool
+
+    @cached_property
+    def effects(self) -> pd.DataFrame | Text:
+        """Every predictor's average differences, with the `low` and `high` values compared."""
+
+        def work() -> pd.DataFrame:
+            self.require_data()
+            values = usual_contrasts(self.fit, None)
+            pairs = [(first, other) for first, *rest in values.values() for other in rest]
+            low, high = (pd.Series(side, dtype=object) for side in zip(*pairs, strict=True))
+            return avg_comparisons(self.fit, values).assign(low=low, high=high)
+
+        return attempt("Effects", work)
+
+    @cached_property
+    def featured(self) -> pd.DataFrame:
+        """The clearest contrast of each variable that was asked for, or of the clearest few."""
+        if isinstance(self.effects, Text):
+            return pd.DataFrame(columns=["term", "low", "high"])
+        table = self.effects.dropna(subset="estimate")
+        clarity = (table["estimate"] / table["std_error"]).abs().replace(np.inf, 0).fillna(0)
+        table = table.loc[clarity.sort_values(ascending=False, kind="stable").index]
+        table = table.drop_duplicates("term")
+        if self.variables is None:
+            return table.head(MOST_FEATURED)
+        order = {name: k for k, name in enumerate(self.variables)}
+        return table[table["term"].isin(order)].sort_values("term", key=lambda t: t.map(order))
+
+    @cached_property
+    def icc(self) -> pd.DataFrame | Text:
+        return attempt("Correlation within clusters", lambda: icc(self.fit))
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis | Text:
+        return attempt("Checks", lambda: diagnose(self.require_data(), self.seed))
+
+    @cached_property
+    def sensitivity(self) -> pd.DataFrame | Text:
+        def work() -> pd.DataFrame:
+            if not self.refit:
+                raise LimenError("It was not asked for.")
+            values = {row.term: [row.low, row.high] for row in self.featured.itertuples()}
+            fit = self.require_data()
+            quick = ["t", "skew", "mixture"] if self.skips_mass_points else None
+            return sensitivity(fit, values or None, distributions=quick, progress=self.progress)
+
+        return attempt("Sensitivity", work)
+
+    @property
+    def skips_mass_points(self) -> bool:
+        """Whether the data are too large for the slowest of the refits."""
+        large = len(self.fit.require_design().sample) > _MOST_ROWS_FOR_MASS_POINTS
+        return large and self.fit.distribution != "nonparametric"
+
+    def require_data(self) -> Fit:
+        if self.fit.design is None:
+            raise LimenError(WITHOUT_DATA)
+        return self.fit
+
+
+def records(table: pd.DataFrame) -> list[Any]:
+    """The rows, with the columns as attributes."""
+    return list(table.itertuples())
+
+
+def contrast_text(row: Any, joint: str = "vs") -> str:
+    return f"{settings.value_text(row.high)} {joint} {settings.value_text(row.low)}"

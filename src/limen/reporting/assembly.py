@@ -1,0 +1,123 @@
+"""`report`: gather the parts and write the page."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from limen._numerics import progress as status
+from limen._version import __version__
+from limen.errors import LimenError
+from limen.io import check_output, write_atomically
+from limen.plot import settings
+from limen.reporting import blocks, words
+from limen.reporting.analyses import Analyses
+from limen.reporting.blocks import Part, gather
+from limen.reporting.checks import checks
+from limen.reporting.effects import effects
+from limen.reporting.findings import findings
+from limen.reporting.methods import data_name, methods
+from limen.reporting.model import model
+from limen.reporting.sensitivity import sensitivity as other_models
+from limen.results.fit import Fit, require_fit
+from limen.results.summary import printable
+
+
+def report(
+    fit: Fit,
+    path: str | os.PathLike[str] = "report.html",
+    *,
+    variables: str | Iterable[str] | None = None,
+    title: str | None = None,
+    sensitivity: bool = True,
+    seed: int = 0,
+    progress: bool = True,
+) -> Path:
+    """Write findings, tables, figures, checks and methods as one self-contained HTML page.
+
+    Parameters
+    ----------
+    fit : Fit
+    path : path
+        Written whole or not at all, and never over the data's file.
+    variables : str or list of str, optional
+        The predictors to lead with. By default, the five with the clearest effects.
+    title : str, optional
+    sensitivity : bool
+        Whether to refit under other links and distributions, which takes the longest.
+    seed : int
+        For the checks' simulations.
+    progress : bool
+        Whether a long run reports on standard error.
+
+    Returns
+    -------
+    Path
+
+    Examples
+    --------
+    >>> import limen, tempfile
+    >>> fit = limen.fit("resp ~ age + smoke + (1 | id)", "examples/ohio.csv")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     limen.report(fit, f"{folder}/report.html", variables="smoke").name
+    'report.html'
+    """
+    require_fit(fit)
+    inputs = *fit.sources, fit.derived.get("file")
+    check_output(path, inputs=inputs)
+    names = None if variables is None else settings.predictors(fit, variables)
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+        raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.")
+    title = None if title is None else str(title)
+    given = {
+        "variables": names,
+        "title": title,
+        "sensitivity": bool(sensitivity),
+        "seed": int(seed),
+    }
+    usual: dict[str, Any] = {"sensitivity": True, "seed": 0}
+    arguments = {name: value for name, value in given.items() if value != usual.get(name)}
+    found, parts = Analyses(fit, names, sensitivity, seed, progress), []
+    with status.showing(progress):
+        for heading, work in (
+            ("Effects", partial(effects, found)),
+            ("Model", partial(model, found)),
+            ("Checks", lambda: checks(found.diagnosis)),
+            ("Sensitivity", partial(other_models, found)),
+            ("Methods", partial(methods, found, arguments)),
+            ("Findings", partial(findings, found)),
+        ):
+            status.report(f"writing the report: {heading.lower()}")
+            parts.append(Part(heading.lower(), heading, gather(heading, work)))
+    write_atomically(path, _render(fit, title, [parts[-1], *parts[:-1]]), inputs=inputs)
+    return Path(path).expanduser()
+
+
+def _render(fit: Fit, title: str | None, parts: list[Part]) -> str:
+    schema = fit.structure.schema
+    kind = f"{fit.link.capitalize()} {'mixed model' if schema.random else 'regression'}"
+    groups = {":".join(t.group): schema.n_levels(i) for i, t in enumerate(schema.random) if t.group}
+    facts = [data_name(fit), words.counted(fit.n_obs, "observation")]
+    facts += [f"{words.counted(n, 'level')} of {group}" for group, n in groups.items()]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("limen.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["visible"] = printable
+    for block in (blocks.Text, blocks.Table, blocks.Picture):
+        environment.tests[block.__name__] = lambda value, block=block: isinstance(value, block)
+    return environment.get_template("template.html").render(
+        title=title or kind + f" for {schema.response}" * (schema.event is not None),
+        formula=" ".join(fit.formula.splitlines()),
+        subtitle=" · ".join(filter(None, facts)),
+        version=__version__,
+        parts=parts,
+    )

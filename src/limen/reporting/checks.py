@@ -1,0 +1,127 @@
+"""The checks of the assumptions: for each a verdict, a sentence, plots and perhaps a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from limen import plot
+from limen.diagnostics.calibration import OVERALL
+from limen.diagnostics.diagnose import CAUTION, Diagnosis
+from limen.reporting import words
+from limen.reporting.blocks import Block, Card, Table, Text, gather
+from limen.reporting.drawing import picture
+from limen.results.summary import Section
+
+TITLES = {
+    "calibration": "Calibration",
+    "clusters": "Events by cluster",
+    "correlation": "Correlation by lag or distance",
+    "independence": "Independence of random effects and covariates",
+    "normality": "Normality of the random effects",
+    "link": "Shape of the link",
+}
+_MOST_PLOTS, _MOST_ROWS, _MOST_DRAWN = 3, 10, 15
+_READING = (
+    "In the plots, a band holds the observed value in 95% of data sets simulated from the model. "
+    "A diamond marks a point outside it, as about one in twenty will be by chance."
+)
+
+
+def checks(result: Diagnosis | Text) -> list[Block]:
+    if isinstance(result, Text):
+        return [result]
+    cards = []
+    for name, p, flagged, message in result.checks.itertuples(index=False):
+        verdict = f"{'Flagged' if flagged else 'Not flagged'}, {words.p_value(p)}"
+        evidence = gather(TITLES[name], partial(_EVIDENCE[name], result))
+        cards.append(Card(TITLES[name], verdict, flagged, message, evidence))
+    message = "Under the model, the points fill the square evenly and the quartiles lie level."
+    caption = "Where each outcome falls among its simulations."
+    drawn = picture("Residuals by risk", caption, partial(plot.residuals, result))
+    cards.append(Card("Quantile residuals", "", False, message, [drawn]))
+    cards.sort(key=lambda card: len(card.blocks) == 1)  # the narrow ones pair up
+    skipped = [
+        Text(reason, f"{TITLES[name]}: does not apply.", "missing")
+        for name, reason in result.skipped.items()
+    ]
+    return [Text(f"{CAUTION} {_READING}"), *cards, *skipped]
+
+
+def _calibration(result: Diagnosis) -> list[Block]:
+    caption = "Rows are grouped by their population probability."
+    blocks = [picture("Overall", caption, partial(plot.calibration, result))]
+    table = result.tables["calibration"]
+    table = table[table["variable"] != OVERALL]
+    if len(table):
+        gap = (table["observed"] - table["predicted"]) / (table["band_high"] - table["band_low"])
+        worst = str((gap.fillna(0) ** 2).groupby(table["variable"]).mean().idxmax())
+        caption = "The covariate with the largest departures for the width of its bands."
+        blocks.append(picture(f"Across {worst}", caption, partial(plot.calibration, result, worst)))
+    return blocks
+
+
+def _by_term(
+    draw: Callable[..., object], result: Diagnosis, name: str, caption: str
+) -> list[Block]:
+    terms = result.tables[name]["term"].unique()[:_MOST_PLOTS]
+    return [picture(f"For {term}", caption, partial(draw, result, term)) for term in terms]
+
+
+def _clusters(result: Diagnosis) -> list[Block]:
+    caption = "How many clusters have each number or share of events."
+    blocks = _by_term(plot.clusters, result, "cluster_counts", caption)
+    table = result.tables["clusters"]
+    unusual = table[table["unusual"]].sort_values("score", key=abs, ascending=False)
+    if len(unusual):
+        rows = [
+            [f"{r.term} {r.level}", f"{r.n:,}", f"{r.observed:,}", _expected(r)]
+            for r in unusual.head(_MOST_ROWS).itertuples()
+        ]
+        header = ["cluster", "outcomes", "events", "expected (95% range)"]
+        note = f"The {_MOST_ROWS} most unusual of {len(unusual):,}." * (len(unusual) > _MOST_ROWS)
+        blocks.append(Table(Section("Unusual clusters", header, rows), note))
+    return blocks
+
+
+def _expected(row: Any) -> str:
+    return f"{row.predicted:,.1f} ({row.band_low:,.0f} to {row.band_high:,.0f})"
+
+
+def _correlation(result: Diagnosis) -> list[Block]:
+    caption = "Correlation of pairs of outcomes, after allowing for the covariates."
+    return _by_term(plot.correlation, result, "correlation", caption)
+
+
+def _independence(result: Diagnosis) -> list[Block]:
+    caption = "Differences in the coefficient, with 95% intervals. Independence makes them zero."
+    table, blocks = result.tables["independence"], []
+    for term in table["term"].unique()[:_MOST_PLOTS]:
+        own = table[table["term"] == term]
+        shown = own.nsmallest(_MOST_DRAWN, "p_value").sort_index()
+        more = f" The {len(shown)} clearest of {len(own)}." * (len(shown) < len(own))
+        draw = partial(plot.independence, replace(result, tables={"independence": shown}))
+        blocks.append(picture(f"For {term}", caption + more, draw, len(shown)))
+    return blocks
+
+
+def _normality(result: Diagnosis) -> list[Block]:
+    caption = "Above 1, the data want more effects of that size than a normal distribution has."
+    return _by_term(plot.normality, result, "normality", caption)
+
+
+def _link(result: Diagnosis) -> list[Block]:
+    caption = "The flexible link adds the square and the cube of the linear predictor."
+    return [picture("Fitted and flexible links", caption, partial(plot.link, result))]
+
+
+_EVIDENCE = {
+    "calibration": _calibration,
+    "clusters": _clusters,
+    "correlation": _correlation,
+    "independence": _independence,
+    "normality": _normality,
+    "link": _link,
+}

@@ -1,0 +1,134 @@
+"""The findings in words: associations, with no claim that a check proves anything."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from limen.plot.differences import model_names
+from limen.reporting import words
+from limen.reporting.analyses import WITHOUT_DATA, Analyses, contrast_text, records
+from limen.reporting.blocks import Block, Text, gather
+from limen.results.fit import Fit
+from limen.terms import Grouped
+
+_CLEARLY_BETTER = 10  # in AIC
+
+
+def findings(found: Analyses) -> list[Block]:
+    parts = _cautions, _level, _effects, _dependence, _checks, _sensitivity
+    return [block for part in parts for block in gather("A finding", partial(part, found))]
+
+
+def event_text(fit: Fit) -> str:
+    schema = fit.structure.schema
+    return "an event" if schema.event is None else f"{schema.response} = {schema.event}"
+
+
+def _cautions(found: Analyses) -> list[Block]:
+    fit, blocks = found.fit, list[Block]()
+    if not fit.converged:
+        blocks.append(
+            Text("Do not rely on any number here.", "The fit did not converge.", "warning")
+        )
+    if fit.design is None:
+        blocks.append(
+            Text(WITHOUT_DATA.replace("this", "effects, figures and checks"), "", "warning")
+        )
+    return blocks + [Text(note, "Note.", "warning") for note in fit.notes]
+
+
+def _level(found: Analyses) -> list[Block]:
+    fit = found.fit
+    population, typical = (
+        words.percent(fit.overview[f"{target}_probability"]) for target in ("population", "typical")
+    )
+    lead = f"The probability of {event_text(fit)} is {population} on average."
+    if population == typical:
+        return [Text("", lead)]
+    text = (
+        "That is for the whole population. In a typical cluster, whose random effects are zero, "
+        f"it is {typical}."
+    )
+    return [Text(text, lead)]
+
+
+def _effects(found: Analyses) -> list[Block]:
+    blocks: list[Block] = [_effect(row) for row in found.featured.itertuples()]
+    if blocks and not isinstance(found.effects, Text):
+        note = (
+            "Each comparison holds the other covariates as observed, and is not proof of a cause."
+        )
+        if found.variables is None and len(blocks) < len(found.effects):
+            note += f" Of {len(found.effects)} comparisons, the clearest are shown here."
+        blocks.append(Text(note, style="note"))
+    return blocks
+
+
+def _effect(row: Any) -> Text:
+    interval = words.points(row.estimate, row.conf_low, row.conf_high)[1]
+    size = words.points(abs(row.estimate), row.conf_low, row.conf_high)[0]
+    side = "higher" if row.estimate > 0 else "lower"
+    text = f"at {contrast_text(row, 'rather than')}, the probability is {size} percentage points"
+    text += f" {side}" + f" (95% interval of the change: {interval})" * math.isfinite(row.conf_low)
+    doubt = " The data are also compatible with no difference." * (
+        row.conf_low <= 0 <= row.conf_high
+    )
+    return Text(f"{text}.{doubt}", f"{row.term}:")
+
+
+def _dependence(found: Analyses) -> list[Block]:
+    if isinstance(found.icc, Text):
+        return []
+    terms, parts = {term.label: term for term in found.fit.structure.terms}, []
+    for row in records(found.icc[found.icc["scale"] == "response"]):
+        term = terms[row.term]
+        where = "time" if term.spec.kind == "ar1" else "place"
+        same = term.label if isinstance(term, Grouped) else " and ".join([*term.spec.group, where])
+        value, low, high = (
+            words.decimal(x, places=2) for x in (row.estimate, row.conf_low, row.conf_high)
+        )
+        interval = f" ({low} to {high})" * math.isfinite(row.conf_high + row.conf_low)
+        parts.append(f"{value}{interval} if they have the same {same}")
+    return [
+        Text(f"Two outcomes have a response correlation of {words.series(parts)}.", "Dependence.")
+    ]
+
+
+def _checks(found: Analyses) -> list[Block]:
+    if isinstance(found.diagnosis, Text) or found.diagnosis.checks.empty:
+        return []
+    checks = found.diagnosis.checks
+    flagged, count = checks[checks["flagged"]], words.counted(len(checks), "check")
+    if flagged.empty:
+        text = f"No assumption was flagged in {count}, which does not prove that they hold."
+        return [Text(text, "Checks.")]
+    lead = f"{len(flagged)} of {count} flagged a problem."
+    return [Text("", lead, "warning", tuple(flagged["message"]))]
+
+
+def _sensitivity(found: Analyses) -> list[Block]:
+    table = found.sensitivity
+    if isinstance(table, Text):
+        return []
+    table = table.dropna(subset="estimate")
+    others = len(table[~table["fitted"]].drop_duplicates(["link", "distribution"]))
+    if not others:
+        return [Text("No other model could be fitted.", "Sensitivity.")]
+    names = table["term"] if "term" in table else table["target"]
+    own = names.map(table["estimate"][table["fitted"]].set_axis(names[table["fitted"]]))
+    shift = words.points((table["estimate"] - own).abs().max(), 0, 0)[0]
+    kinds = "links" + " or distributions" * (table["distribution"].nunique() > 1)
+    what = "differences above move" if "term" in table else "average probability moves"
+    text = (
+        f"Under {words.counted(others, 'model')} with other {kinds}, the {what} by up to {shift} "
+        "percentage points."
+    )
+    clear = ((table["conf_low"] > 0) | (table["conf_high"] < 0))[table["conf_low"].notna()]
+    if unsettled := [name for name, n in clear.groupby(names).nunique().items() if n > 1]:
+        text += f" For {words.series(unsettled)}, whether the interval excludes zero changes."
+    best = int(table["aic"].argmin())
+    if (gain := found.fit.aic - table["aic"].iloc[best]) > _CLEARLY_BETTER:
+        text += f" One fits clearly better: {model_names(table)[best]} (AIC lower by {gain:,.0f})."
+    return [Text(text, "Sensitivity.")]

@@ -1,0 +1,125 @@
+"""The methods paragraph, and the call that reproduces the page."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+from limen._version import __version__
+from limen.reporting import words
+from limen.reporting.analyses import Analyses
+from limen.reporting.blocks import Block, Text
+from limen.results.fit import Fit
+from limen.terms import Term
+
+
+def methods(found: Analyses, arguments: dict[str, Any]) -> list[Block]:
+    fit = found.fit
+    paragraph = " ".join([*_model(fit), *_estimation(fit), *_analyses(found)])
+    return [
+        Text(paragraph),
+        Text("", "To reproduce this page:"),
+        Text(_call(fit, arguments), style="code"),
+    ]
+
+
+def data_name(fit: Fit) -> str | None:
+    """The data file's name. Its folder may name a person or a project, and stays private."""
+    name = os.path.basename(fit.sources[0]) if fit.sources else None
+    return None if name == "-" else name
+
+
+def _model(fit: Fit) -> list[str]:
+    terms, info, family = fit.structure.terms, fit.info, fit.structure.distribution
+    kind = f"{fit.link} {'mixed model' if terms else 'regression'}"
+    sentences = [f"We analysed {words.counted(fit.n_obs, 'observation')} with a {kind}"]
+    sentences[0] += f" that had {words.series(map(_term, terms))}." if terms else "."
+    if terms:
+        shape = f" Their distribution was modelled as: {family.title}." if family else ""
+        taken = "normal and " * (family is None) + "independent of the covariates"
+        sentences.append(f"The random effects were taken to be {taken}.{shape}")
+    if info.n_dropped and info.dropped:
+        left = words.counted(info.n_dropped, "row")
+        sentences.append(
+            f"We left out {left}; values were missing in {words.series(info.dropped)}."
+        )
+    for option, meaning in ("weights", "Rows had frequency"), ("cluster_weights", "Clusters had"):
+        sentences += [f"{meaning} weights."] * (option in info.options)
+    return sentences
+
+
+def _term(term: Term) -> str:
+    spec, group = term.spec, ":".join(term.spec.group)
+    if spec.kind == "grouped":
+        effects = ["intercept" if e == "Intercept" else f"slope of {e}" for e in spec.effects]
+        if len(effects) == 1:
+            return f"a random {effects[0]} for {group}"
+        tie = "correlated" if spec.correlated else "independent"
+        return f"{tie} random effects ({', '.join(effects)}) for {group}"
+    where = words.series(spec.effects) + f" within {group}" * bool(group)
+    if spec.kind == "ar1":
+        return f"a first-order autoregressive process in {where}"
+    shape = "an exponential" if spec.nu == 0.5 else f"a Matérn (smoothness {spec.nu})"
+    return f"{shape} spatial field over {where}"
+
+
+def _estimation(fit: Fit) -> list[str]:
+    info, mixed = fit.info, bool(fit.structure.terms)
+    if info.imported:
+        return [f"The estimates were made elsewhere and imported into limen {__version__}."]
+    sentences = [f"It was fitted by maximum likelihood with limen {__version__}."]
+    if info.penalty:
+        prior = f"a normal prior (sd {info.penalty:.3g}) on the scaled coefficients"
+        sentences = [
+            f"It was fitted with limen {__version__}, by likelihood penalised with {prior}."
+        ]
+    if mixed:
+        sentences.append(f"The likelihood was integrated by {fit.method}.")
+    if mixed and math.isfinite(fit.integration_error):
+        error = "under 0.001" if fit.integration_error < 1e-3 else f"{fit.integration_error:.1g}"
+        sentences.append(f"Its error was estimated to move the estimates by {error} SE.")
+    source = "the cluster-robust sandwich" if info.vcov == "robust" else "the observed information"
+    return [*sentences, f"Standard errors come from {source}."]
+
+
+def _analyses(found: Analyses) -> list[str]:
+    sentences = []
+    if not isinstance(found.effects, Text):
+        over = "the random effects and over " * bool(found.fit.structure.terms)
+        sentences.append(f"Probabilities are averaged over {over}the observed covariates.")
+        if found.fit.covariance_root is not None:
+            sentences.append("Their 95% intervals use the delta method in all parameters.")
+    if not isinstance(found.diagnosis, Text) and len(found.diagnosis.checks):
+        names = words.series(found.diagnosis.checks["check"])
+        sentences.append(
+            f"The checks ({names}) compared the data with simulations from the model or with a "
+            "larger model, each at the 5% level."
+        )
+    if not isinstance(found.sensitivity, Text):
+        varied = " and distributions of the random intercept"
+        several = found.sensitivity["distribution"].nunique() > 1
+        sentences.append(
+            f"For sensitivity, the model was refitted with other links{varied * several}."
+        )
+    return sentences
+
+
+def _call(fit: Fit, arguments: dict[str, Any]) -> str:
+    """Every value goes through `repr`, so that the code runs as shown whatever the names hold."""
+    name, options = data_name(fit), {"link": fit.link, **fit.info.options}
+    data = "data" if name is None else repr(name)
+    given = {key: key if value == "..." else repr(value) for key, value in options.items()}
+    if fit.info.imported:
+        given |= {key: key for key in ("coefficients", "variance_components", "vcov")}
+    needed = ["data"] * (name is None) + [key for key, value in given.items() if key == value]
+    function = "from_estimates" if fit.info.imported else "fit"
+    parts = [repr(fit.formula), data, *(f"{key}={value}" for key, value in given.items())]
+    call = f"fit = limen.{function}({', '.join(parts)})"
+    if len(call) > 88:
+        call = f"fit = limen.{function}(\n" + "".join(f"    {part},\n" for part in parts) + ")"
+    rest = "".join(f", {key}={value!r}" for key, value in arguments.items())
+    comment = [f"# First define {words.series(needed)}."] if needed else []
+    return "\n".join(
+        ["import limen", "", *comment, call, f"limen.report(fit, 'report.html'{rest})"]
+    )

@@ -1,0 +1,1 @@
+"""Models from estimates that were made elsewhere."""

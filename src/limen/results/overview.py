@@ -1,0 +1,77 @@
+"""The few numbers that a summary sets beside the conditional coefficients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from limen._numerics.arrays import Floats
+from limen.formula import Rows, Sample
+from limen.model import prediction
+from limen.model.association import cluster_levels, within_clusters
+from limen.model.structure import Structure
+
+_CHUNK = 1 << 17
+
+
+def row_weights(sample: Sample) -> Floats:
+    """How many yes/no outcomes each row stands for."""
+    weights = sample.weighted_trials
+    return weights if sample.cluster_weights is None else weights * sample.cluster_weights
+
+
+def overview(structure: Structure, parameters: Floats, sample: Sample) -> dict[str, Any]:
+    """Average probabilities, and the correlation of two outcomes that share each term.
+
+    The two share the terms that enclose it too. They have the rows' average variances, and each
+    has the average population probability. `basis` is what `icc` needs in place of the rows.
+    """
+    basis = summarise_rows(structure, parameters, sample.rows, row_weights(sample))
+    population, typical = basis.pop("population"), basis.pop("typical")
+    correlations = []
+    if structure.terms:
+        variances = average_variances(structure, parameters, basis["effect_moments"])
+        found = within_clusters(structure, parameters, variances, population)
+        levels = zip(cluster_levels(structure), found.liability, found.response, strict=True)
+        correlations = [
+            {"term": label, "liability": float(a), "response": float(b)} for label, a, b in levels
+        ]
+    return {
+        "population_probability": population,
+        "typical_probability": typical,
+        "within_cluster_correlation": correlations,
+        "basis": basis,
+    }
+
+
+def summarise_rows(
+    structure: Structure, parameters: Floats, rows: Rows, weights: Floats
+) -> dict[str, Any]:
+    """Weighted means, in plain types: of two probabilities, of the population one's gradient,
+    and of the products of what each term's effects multiply."""
+    population, typical, gradient = 0.0, 0.0, np.zeros(len(parameters))
+    moments = [np.zeros((len(term.effects),) * 2) for term in structure.terms]
+    weights = weights / weights.sum()
+    for start in range(0, len(rows), _CHUNK):
+        part, w = rows[start : start + _CHUNK], weights[start : start + _CHUNK]
+        mixture = prediction.random_part(structure, part, "population", [], None)
+        found = prediction.averages(structure, parameters, part, mixture, gradient=True)
+        population += float((w * found.p).sum())
+        typical += float((w * structure.link.cdf(structure.predictor(parameters, part))).sum())
+        gradient += found.gradient(part, w, len(parameters))
+        for total, term, own in zip(moments, structure.terms, part.terms, strict=True):
+            design = term.design(own)
+            total += np.einsum("na,nb->ab", design * w[:, None], design)
+    return {
+        "population": population,
+        "typical": typical,
+        "probability_gradient": gradient.tolist(),
+        "effect_moments": [moment.tolist() for moment in moments],
+    }
+
+
+def average_variances(structure: Structure, parameters: Floats, moments: list[Any]) -> Floats:
+    """Each term's variance, averaged over the rows that have these moments."""
+    roots = (t.root(parameters[s]) for t, s in zip(structure.terms, structure.spans, strict=True))
+    return np.array([np.sum(r @ r.T * np.array(m)) for r, m in zip(roots, moments, strict=True)])

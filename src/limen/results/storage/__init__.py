@@ -1,0 +1,1 @@
+"""The model file. docs/model-files.md describes the format."""

@@ -1,0 +1,184 @@
+"""`load`: read what `Fit.save` wrote, and check every part."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from limen._version import __version__
+from limen.errors import LimenError, LimitError, damage, require_valid
+from limen.estimation.mixed_search import MOST_POINTS, check_distribution
+from limen.families import get_link
+from limen.model.structure import Structure
+from limen.results.fit import Fit
+from limen.results.info import Info
+from limen.results.storage.archive import FORMAT, MANIFEST, VERSION, Archive
+from limen.results.storage.saved_data import unpack_design
+from limen.results.storage.saved_posterior import unpack_posterior
+from limen.results.storage.schemas import schema_from_json
+from limen.terms.distributions import make_distribution
+
+_NUMBER = (int, float)
+_INFO: dict[str, tuple[type, ...]] = {
+    "loglik": (*_NUMBER, type(None)),
+    "n_obs": (int,),
+    "converged": (bool,),
+    "method": (str,),
+    "integration_error": (*_NUMBER, type(None)),
+    "notes": (list,),
+    "dropped": (dict,),
+    "n_dropped": (int,),
+    "penalty": (*_NUMBER, type(None)),
+    "vcov": (str,),
+    "options": (dict,),
+    "imported": (bool,),
+}
+
+
+class _NotForThisVersion(LimenError):
+    """A sound file that is some other format."""
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a model that `Fit.save` wrote. Every part is checked, and no code is run.
+
+    Examples
+    --------
+    >>> import limen, tempfile
+    >>> fit = limen.fit("resp ~ age + smoke + (1 | id)", "examples/ohio.csv")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/m.limen")
+    ...     model = limen.load(f"{folder}/m.limen")
+    >>> model.predict({"age": [0, 0], "smoke": [0, 1]}).round(3)
+    array([0.133, 0.166])
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise LimenError(f"limen.load takes a file's path, not {type(path).__name__}.")
+    name = os.fspath(path)
+    try:
+        file = open(os.path.expanduser(path), "rb")  # noqa: SIM115
+    except (OSError, ValueError) as error:
+        raise LimenError(f"Cannot read {name!r}: {getattr(error, 'strerror', error)}.") from None
+    foreign = f"{name!r} is not a limen model. Make one with Fit.save or limen fit --save."
+    with file:
+        try:
+            if file.peek(2)[:2] != b"PK":
+                raise _NotForThisVersion(foreign)
+            archive = Archive(file if file.seekable() else io.BytesIO(file.read()))
+            manifest = archive.manifest() if MANIFEST in archive.zip.namelist() else {}
+            if manifest.get("format") != FORMAT:
+                raise _NotForThisVersion(foreign)
+            if manifest["version"] > VERSION:
+                raise _NotForThisVersion(
+                    f"{name!r} was saved by a newer limen, in format {manifest['version']}; this "
+                    f"one ({__version__}) reads format {VERSION}. Upgrade limen."
+                )
+            require_valid(manifest["version"] == VERSION, "the version")
+            with np.errstate(all="ignore"):
+                fit = _unpack(manifest, archive)
+            fit.derived["file"] = os.path.abspath(file.name)  # which a report must not overwrite
+            return fit
+        except (_NotForThisVersion, LimitError):
+            raise
+        except Exception as error:  # zip, JSON and NumPy each have their own errors for damage
+            raise LimenError(
+                f"The model file {name!r} is damaged ({damage(error)}). Copy it again, "
+                "or fit and save the model again."
+            ) from None
+
+
+def _unpack(manifest: dict[str, Any], archive: Archive) -> Fit:
+    structure = _structure(manifest, archive)
+    size = len(structure.names)
+    parameters = archive.array("parameters", "f", size).astype(np.float64)
+    structure.check(parameters)
+    root = archive.floats("covariance_root", size, None) if manifest["covariance"] else None
+    require_valid(root is None or root.shape[1] <= size, "the shape of covariance_root")
+    info = _info(manifest["info"])
+    require_valid(all(type(j) is int and 0 <= j < size for j in manifest["limits"]), "the limits")
+    limits = archive.array("limits", "f", len(manifest["limits"]), 2).tolist()
+    digest = manifest["digest"]
+    derived: dict[str, Any] = {
+        "limits": dict(zip(manifest["limits"], map(tuple, limits), strict=True)),
+        "overview": _overview(manifest["overview"], structure),
+        "digest": {key: str(digest[key]) for key in ("outcomes", "input", "rows")},
+    }
+    if manifest["posterior"] is not None:
+        posterior = unpack_posterior(manifest["posterior"], archive, structure, parameters)
+        derived["posterior"] = posterior
+        if root is not None:
+            derived["sensitivity"] = tuple(
+                archive.floats(f"sensitivity/{t}", len(n.codes), len(term.effects), root.shape[1])
+                for t, (term, n) in enumerate(zip(structure.terms, posterior.nodes, strict=True))
+            )
+    design = None
+    if manifest["data"] is not None:
+        design = unpack_design(manifest["data"], archive, structure.schema, info.dropped)
+    return Fit(structure, parameters, root, info, design, derived=derived)
+
+
+def _structure(manifest: dict[str, Any], archive: Archive) -> Structure:
+    require_valid(isinstance(manifest["schema"], dict), "the formula")
+    schema = schema_from_json(manifest["schema"])
+    p, count = len(schema.coefficient_names), len(schema.random)
+    null = archive.floats("null", p, None)
+    require_valid(null.shape[1] <= p and null.any(axis=0).all(), "null")
+    enclosing = tuple(map(tuple, manifest["enclosing"]))
+    known = all(type(t) is int and 0 <= t < count for terms in enclosing for t in terms)
+    require_valid(known and len(enclosing) == count, "the nesting")
+    structure = Structure(schema, get_link(manifest["link"]), null, enclosing)
+    check_distribution(manifest["distribution"], structure.terms)
+    if manifest["distribution"] == "normal":
+        return structure
+    own = archive.floats("parameters", None)[p + 1 :]
+    require_valid(0 < len(own) < 2 * MOST_POINTS, "the distribution")
+    family = make_distribution(manifest["distribution"], len(own))
+    for extra, value in zip(family.parameters, own, strict=True):
+        slack = 1e-6 * (1 + abs(value))
+        require_valid(extra.lowest - slack <= value <= extra.highest + slack, f"the {extra.kind}")
+    return dataclasses.replace(structure, distribution=family)
+
+
+def _info(saved: dict[str, Any]) -> Info:
+    for name, types in _INFO.items():
+        require_valid(type(saved[name]) in types, name)
+    info = Info(**{name: saved[name] for name in _INFO})
+    require_valid(0 < info.n_obs < 2**63, "n_obs")
+    require_valid(all(isinstance(note, str) for note in info.notes), "a note")
+    require_valid(all(type(count) is int for count in info.dropped.values()), "dropped")
+    require_valid(all(isinstance(v, str | int | float) for v in info.options.values()), "an option")
+    loglik, error = _number(info.loglik), _number(info.integration_error)
+    return dataclasses.replace(
+        info, loglik=loglik, integration_error=error, notes=tuple(info.notes)
+    )
+
+
+def _overview(saved: dict[str, Any], structure: Structure) -> dict[str, Any]:
+    rows = saved["within_cluster_correlation"]
+    labels = list(dict.fromkeys(term.label for term in structure.terms))
+    require_valid([row["term"] for row in rows] == labels, "the overview")
+    gradient = [_number(value) for value in saved["basis"]["probability_gradient"]]
+    moments = [np.array(moment, dtype=float) for moment in saved["basis"]["effect_moments"]]
+    shapes = [(len(term.effects),) * 2 for term in structure.terms]
+    require_valid(len(gradient) == len(structure.names), "the overview")
+    require_valid([moment.shape for moment in moments] == shapes, "the overview")
+    return {
+        **{key: _number(saved[key]) for key in ("population_probability", "typical_probability")},
+        "within_cluster_correlation": [
+            {"term": row["term"], **{key: _number(row[key]) for key in ("liability", "response")}}
+            for row in rows
+        ],
+        "basis": {
+            "probability_gradient": gradient,
+            "effect_moments": [moment.tolist() for moment in moments],
+        },
+    }
+
+
+def _number(value: Any) -> float:
+    return math.nan if value is None else float(value)

@@ -1,0 +1,60 @@
+"""`Fit.save`. docs/model-files.md describes the format."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from limen._version import __version__
+from limen.io import check_output, write_atomically
+from limen.results.fit import Fit
+from limen.results.restoring import has_response
+from limen.results.storage.archive import FORMAT, VERSION, write_archive
+from limen.results.storage.saved_data import pack_design
+from limen.results.storage.saved_posterior import pack_posterior
+from limen.results.storage.schemas import schema_to_json
+
+
+def save(fit: Fit, path: str | os.PathLike[str], data: bool = False) -> None:
+    """Write a model, with all that it would otherwise work out from its data."""
+    check_output(path, inputs=fit.sources)
+    structure, root = fit.structure, fit.covariance_root
+    arrays: dict[str, NDArray] = {"parameters": fit.parameters, "null": structure.null}
+    arrays["limits"] = np.array(list(fit.limits.values()), dtype=float).reshape(-1, 2)
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        "link": fit.link,
+        "distribution": fit.distribution,
+        "schema": schema_to_json(structure.schema),
+        "enclosing": structure.enclosing,
+        "info": _without_nan(dataclasses.asdict(fit.info)),
+        "covariance": root is not None,
+        "limits": list(fit.limits),
+        "overview": _without_nan(fit.overview),
+        "digest": fit.digest,
+        "posterior": None,
+        "data": pack_design(fit.require_design(), arrays) if data else None,
+    }
+    if root is not None:
+        arrays["covariance_root"] = root
+    if "posterior" in fit.derived or has_response(fit.design):
+        manifest["posterior"] = pack_posterior(fit.posterior, arrays)
+        for t, moves in enumerate(() if root is None else fit.posterior_sensitivity):
+            arrays[f"sensitivity/{t}"] = moves
+    write_atomically(path, lambda file: write_archive(file, manifest, arrays), inputs=fit.sources)
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN, so null stands for it."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,176 @@
+"""A fit's summary: one set of sections, written as text, as HTML or as JSON."""
+
+from __future__ import annotations
+
+import html
+import math
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from limen.terms import Grouped
+
+if TYPE_CHECKING:
+    from limen.results.fit import Fit
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled table of text. The first `labels` columns are words, the rest numbers."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    labels: int = 1
+
+    def text(self) -> str:
+        lines = [[printable(cell) for cell in row] for row in [self.header, *self.rows] if row]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        padded = (
+            [
+                c.ljust(widths[j]) if j < self.labels else c.rjust(widths[j])
+                for j, c in enumerate(row)
+            ]
+            for row in lines
+        )
+        return "\n".join([printable(self.title), *("  " + "  ".join(r).rstrip() for r in padded)])
+
+    def html(self) -> str:
+        def line(row: list[str], tag: str) -> str:
+            sides = ["left"] * self.labels + ["right"] * len(row)
+            cells = zip(row, sides, strict=False)
+            parts = (f'<{tag} style="text-align:{s}">{html.escape(c)}</{tag}>' for c, s in cells)
+            return f"<tr>{''.join(parts)}</tr>"
+
+        body = line(self.header, "th") + "".join(line(row, "td") for row in self.rows)
+        return f"<p><strong>{html.escape(self.title)}</strong></p><table>{body}</table>"
+
+
+class Summary(str):
+    """The summary as text, which a notebook shows as tables."""
+
+    sections: list[Section]
+    notes: list[str]
+
+    def __new__(cls, sections: list[Section], notes: list[str]) -> Summary:
+        wrapped = [textwrap.fill(printable(n), 88, subsequent_indent="  ") for n in notes]
+        parts = [section.text() for section in sections] + ["\n".join(wrapped)] * bool(notes)
+        summary = super().__new__(cls, "\n\n".join(parts))
+        summary.sections, summary.notes = sections, notes
+        return summary
+
+    def __getnewargs__(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.sections, self.notes
+
+    def __repr__(self) -> str:
+        return str.__str__(self)
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        body = "".join(section.html() for section in self.sections)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}{notes}</div>'
+
+
+def printable(text: str) -> str:
+    """Users' labels must not move the cursor or colour the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def number(value: float) -> str:
+    """Four decimals, or four digits where those would hide the number."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
+
+
+def estimates_section(title: str, table: pd.DataFrame, labels: list[str]) -> Section:
+    """A table with estimates, standard errors, 95% intervals and perhaps p-values."""
+    rows = []
+    for row in table.to_dict("records"):
+        low, high = row["conf_low"], row["conf_high"]
+        interval = "-" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
+        cells = [number(row["estimate"]), number(row["std_error"]), interval]
+        if (p := row.get("p_value")) is not None:
+            cells.append("<0.0001" if p < 1e-4 else "-" if math.isnan(p) else f"{p:.4f}")
+        rows.append([*(str(row[label]) for label in labels), *cells])
+    header = [*labels, "estimate", "std. error", "95% interval", *["p"] * ("p_value" in table)]
+    return Section(title, header, rows, len(labels))
+
+
+def summarise(fit: Fit) -> Summary:
+    """What a statistician looks at first."""
+    terms, notes = fit.structure.terms, [f"Note: {note}" for note in fit.notes]
+    kind = "mixed model" if terms else "regression"
+    sections = [Section(f"{fit.link.capitalize()} {kind}: {fit.formula}", [], _facts(fit), 2)]
+    scale = f"{fit.link} scale" + (", conditional on the random terms" if terms else "")
+    if fit.structure.n_coefficients:
+        sections.append(estimates_section(f"Coefficients ({scale})", fit.coefficients, ["term"]))
+    if terms:
+        labels = ["term", "effect", "parameter"]
+        sections.append(estimates_section("Variance components", fit.variance_components, labels))
+    if (family := fit.structure.distribution) and family.exact:
+        parts = family.components(fit.parameters[fit.structure.n_coefficients :])
+        rows = [[number(value) for value in row] for row in zip(*parts, strict=True)]
+        sections.append(Section(f"Components of the {family.title}", [*parts._fields], rows, 0))
+    overview = fit.overview
+    population, typical = overview["population_probability"], overview["typical_probability"]
+    rows = [["population (averaged over the random terms)", number(population)]]
+    rows += [["typical (at a random effect of zero)", number(typical)]]
+    sections.append(
+        Section("Average probability", [], rows if terms else [["all rows", rows[0][1]]])
+    )
+    if terms:
+        same = {t.label: "" if isinstance(t, Grouped) else ", at distance 0" for t in terms}
+        rows = [
+            [row["term"] + same[row["term"]], number(row["liability"]), number(row["response"])]
+            for row in overview["within_cluster_correlation"]
+        ]
+        title = f"Within-cluster correlation (of two outcomes with probability {population:.3g})"
+        sections.append(Section(title, ["same", "liability scale", "response scale"], rows))
+    return Summary(sections, notes)
+
+
+def _facts(fit: Fit) -> list[list[str]]:
+    schema, info = fit.structure.schema, fit.info
+    groups = {":".join(t.group): schema.n_levels(i) for i, t in enumerate(schema.random) if t.group}
+    sizes = [f"{fit.n_obs:,} observations", *(f"{n:,} levels of {g}" for g, n in groups.items())]
+    facts = [["Event", f"{schema.response} = {schema.event}"]] if schema.event is not None else []
+    facts.append(["Data", ", ".join(sizes)])
+    if family := fit.structure.distribution:
+        facts.append(["Effects", family.title])
+    if info.dropped:
+        missing = ", ".join(f"{column} ({count:,})" for column, count in info.dropped.items())
+        facts.append(["Dropped", f"{info.n_dropped:,} rows with missing {missing}"])
+    if math.isnan(fit.loglik):
+        return [*facts, ["Method", fit.method]]
+    verdict = "converged" if fit.converged else "NOT CONVERGED"
+    verdict = "not refitted" if info.imported else verdict
+    error = f"; integration error {fit.integration_error:.1g} SE" if schema.random else ""
+    facts.append(["Method", f"{fit.method}{error}; {verdict}"])
+    facts.append(["Fit", f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.1f}, BIC {fit.bic:.1f}"])
+    if info.penalty:
+        facts.append(["Penalty", f"normal prior on the scaled coefficients, sd {info.penalty:.3g}"])
+    if info.vcov == "robust":
+        facts.append(["Errors", "cluster-robust (sandwich)"])
+    return facts
+
+
+def as_dict(fit: Fit) -> dict[str, Any]:
+    """The summary in plain types."""
+    schema, info = fit.structure.schema, fit.info
+    names = "formula link distribution n_obs loglik aic bic converged method integration_error"
+    return {
+        **{name: getattr(fit, name) for name in names.split()},
+        "response": schema.response,
+        "event": schema.event,
+        "n_groups": {t.label: schema.n_levels(i) for i, t in enumerate(schema.random) if t.group},
+        "dropped": dict(info.dropped),
+        "penalty": info.penalty,
+        "vcov_type": info.vcov,
+        "coefficients": fit.coefficients.to_dict("records"),
+        "variance_components": fit.variance_components.to_dict("records"),
+        **{name: value for name, value in fit.overview.items() if name != "basis"},
+        "notes": list(fit.notes),
+    }

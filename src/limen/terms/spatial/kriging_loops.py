@@ -1,0 +1,132 @@
+"""Matern correlations, and small kriging regressions solved eight at a time."""
+
+from limen._numerics.addressing import item, load, load_edge, put, store, store_edge
+from limen._numerics.arrays import Floats, Ints
+from limen._numerics.compile import inline, kernel, routine
+from limen._numerics.lanes import WIDTH, Lanes, lane, maximum, minimum, splat, sqrt, where
+from limen._numerics.special import exp
+
+NUGGET = 1e-10
+
+# (rate, a, b): the correlation is (1 + a t + b t^2) exp(-t) at t = rate * distance / range.
+Shape = tuple[float, float, float]
+
+
+@inline
+def _matern(shape: Shape, distance: Lanes) -> tuple[Lanes, Lanes]:
+    rate, a, b = shape
+    t = minimum(rate * distance, 1e3)  # the decay is zero by then; infinity would make it NaN
+    decay = exp(-t)
+    return (1.0 + t * (a + t * b)) * decay, t * ((1.0 - a) + t * ((a - 2.0 * b) + t * b)) * decay
+
+
+@kernel
+def matern(shape: Shape, distance: Floats, correlation: Floats, slope: Floats) -> None:
+    """The correlation, and its derivative with respect to log range."""
+    for at in range(0, len(distance), WIDTH):
+        value, derivative = _matern(shape, load_edge(distance, at))
+        store_edge(correlation, at, value)
+        store_edge(slope, at, derivative)
+
+
+@inline
+def _row(i: int) -> int:
+    """Where row i of a packed lower triangle of lanes starts."""
+    return 4 * i * (i + 1)
+
+
+@routine
+def _dot(work: Floats, one: int, other: int, count: int) -> Lanes:
+    even, odd = splat(0.0), splat(0.0)
+    for pair in range(count >> 1):
+        at = 2 * WIDTH * pair
+        even += load(work, one + at) * load(work, other + at)
+        odd += load(work, one + at + WIDTH) * load(work, other + at + WIDTH)
+    if count & 1:
+        even += load(work, one + WIDTH * (count - 1)) * load(work, other + WIDTH * (count - 1))
+    return even + odd
+
+
+@routine
+def _forward(work: Floats, x: int, k: int) -> None:
+    """Solve L y = x in place. The factor L opens `work`, with reciprocals on its diagonal."""
+    for j in range(k):
+        rest = load(work, x + WIDTH * j) - _dot(work, _row(j), x, j)
+        store(work, x + WIDTH * j, rest * load(work, _row(j) + WIDTH * j))
+
+
+@routine
+def _backward(work: Floats, x: int, k: int) -> None:
+    """Solve L' y = x in place."""
+    for i in range(k - 1, -1, -1):
+        value = load(work, x + WIDTH * i) * load(work, _row(i) + WIDTH * i)
+        store(work, x + WIDTH * i, value)
+        for j in range(0, WIDTH * i, WIDTH):
+            store(work, x + j, load(work, x + j) - value * load(work, _row(i) + j))
+
+
+@kernel
+def regress(
+    shape: Shape,
+    scale: float,
+    targets: Floats,
+    points: Floats,
+    neighbours: Ints,
+    coefficients: Floats,
+    variance: Floats,
+    d_coefficients: Floats,
+    d_variance: Floats,
+    work: Floats,
+) -> None:
+    """Regress each target on its neighbours, with derivatives with respect to log range.
+
+    `work` starts as zeros and holds, in lanes: the correlations of the neighbours and the target,
+    which comes last; their derivatives; and for each of them three coordinates and a presence.
+    """
+    (n, k), d = neighbours.shape, points.shape[1]
+    slopes, sites = _row(k + 1), 2 * _row(k + 1)
+    b, db = _row(k), slopes + _row(k)
+    for first in range(0, n, WIDTH):
+        for w in range(WIDTH):
+            row = min(first + w, n - 1)
+            for i in range(k + 1):
+                point = item(neighbours, row * k + i) if i < k else 0
+                put(work, sites + 32 * i + 24 + w, point >= 0)
+                for c in range(d if i < k and point >= 0 else 0):  # the target is the origin
+                    offset = item(points, point * d + c) - item(targets, row * d + c)
+                    put(work, sites + 32 * i + WIDTH * c + w, scale * offset)
+        for i in range(k + 1):
+            at = sites + 32 * i
+            x, y, z = load(work, at), load(work, at + 8), load(work, at + 16)
+            for j in range(i):
+                to = sites + 32 * j
+                dx, dy, dz = x - load(work, to), y - load(work, to + 8), z - load(work, to + 16)
+                value, slope = _matern(shape, sqrt(dx * dx + dy * dy + dz * dz))
+                present = load(work, at + 24) * load(work, to + 24) > 0.0
+                store(work, _row(i) + WIDTH * j, where(present, value, 0.0))
+                store(work, slopes + _row(i) + WIDTH * j, where(present, slope, 0.0))
+        residual = splat(1.0)
+        for j in range(k + 1):
+            residual = maximum(1.0 + NUGGET - _dot(work, _row(j), _row(j), j), NUGGET)
+            reciprocal = 1.0 / sqrt(residual)
+            store(work, _row(j) + WIDTH * j, reciprocal)
+            for i in range(j + 1, k + 1):
+                rest = load(work, _row(i) + WIDTH * j) - _dot(work, _row(i), _row(j), j)
+                store(work, _row(i) + WIDTH * j, rest * reciprocal)
+        _backward(work, b, k)
+        # With b = inv(K) c: db = inv(K) (dc - dK b), and the variance moves by -b'(2 dc - dK b).
+        change = _dot(work, b, db, k)
+        for i in range(k):
+            at, own = slopes + _row(i), load(work, b + WIDTH * i)
+            store(work, db + WIDTH * i, load(work, db + WIDTH * i) - _dot(work, at, b, i))
+            for j in range(0, WIDTH * i, WIDTH):
+                store(work, db + j, load(work, db + j) - own * load(work, at + j))
+        change += _dot(work, b, db, k)
+        _forward(work, db, k)
+        _backward(work, db, k)
+        for w in range(min(WIDTH, n - first)):
+            put(variance, first + w, lane(residual, w))
+            put(d_variance, first + w, -lane(change, w))
+            for i in range(k):
+                put(coefficients, (first + w) * k + i, item(work, b + WIDTH * i + w))
+                put(d_coefficients, (first + w) * k + i, item(work, db + WIDTH * i + w))
