@@ -86,7 +86,7 @@ def test_round_trip(restore):
 
 def test_the_allow_list_holds_on_load():
     with pytest.raises(LimenError, match="not a function that formulas allow"):
-        schema_from_json({**SCHEMA.to_json(), "formula": "y ~ print(x)"})
+        schema_from_json({**schema_to_json(SCHEMA), "formula": "y ~ print(x)"})
 
 
 def test_damaged_json_gives_a_clear_error():
