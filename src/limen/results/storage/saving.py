@@ -20,7 +20,7 @@ from limen.results.storage.saved_posterior import pack_posterior
 from limen.results.storage.schemas import schema_to_json
 
 
-def save(fit: Fit, path: str | os.PathLike[str], data: bool = False) -> None:
+def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: bool = False) -> None:
     """Write a model, with all that it would otherwise work out from its data."""
     check_output(path, inputs=fit.sources)
     structure, root = fit.structure, fit.covariance_root
