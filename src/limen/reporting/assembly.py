@@ -35,6 +35,7 @@ def report(
     *,
     variables: str | Iterable[str] | None = None,
     title: str | None = None,
+    labels: bool = False,
     sensitivity: bool = True,
     seed: int = 0,
     progress: bool = True,
@@ -49,6 +50,8 @@ def report(
     variables : str or list of str, optional
         The predictors to lead with. By default, the five with the clearest effects.
     title : str, optional
+    labels : bool
+        Whether the page may show single groups, sites and rows: their labels, counts and places.
     sensitivity : bool
         Whether to refit under other links and distributions, which takes the longest.
     seed : int
@@ -78,10 +81,11 @@ def report(
     given = {
         "variables": names,
         "title": title,
+        "labels": bool(labels),
         "sensitivity": bool(sensitivity),
         "seed": int(seed),
     }
-    usual: dict[str, Any] = {"sensitivity": True, "seed": 0}
+    usual: dict[str, Any] = {"labels": False, "sensitivity": True, "seed": 0}
     arguments = {name: value for name, value in given.items() if value != usual.get(name)}
     found, parts = Analyses(fit, names, sensitivity, seed, progress), []
     with status.showing(progress):
