@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from limen._numerics.arrays import Bools, Floats
 from limen.data.dates import looks_like_date, parse_dates, wall_clock
 from limen.data.labels import Labels, read_labels, texts
+from limen.data.spelling import tidy_text, tidy_texts
 from limen.errors import DataError
 
 Column = NDArray[Any] | Labels
@@ -25,6 +27,47 @@ _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£]? ?-?[\d.,][\d.,'\s]*[-%€)]
 _TRUTH = {"true": 1.0, "false": 0.0}
 # Text made only of whole numbers is a factor up to this many levels, and numbers past it.
 _FEW_LEVELS = 20
+
+
+def locate(header: Iterable[Any], names: Iterable[str]) -> dict[str, list[int]]:
+    """The positions in a header of each name that it has. Outer spaces are ignored.
+
+    Another letter case matches if only one column, and only one name, could be meant.
+
+    >>> locate(["AGE", "x", "Id", "ID"], ["age", "x", "X", "id"])
+    {'age': [0], 'x': [1]}
+    """
+    cells = tidy_texts(list(map(str, header)))
+    spelt = {name: tidy_text(name) for name in names}
+    wanted = set(spelt.values())
+    exact: dict[str, list[int]] = {}
+    folded: dict[str, list[int]] = {}
+    for i, cell in enumerate(cells):
+        if cell in wanted:
+            exact.setdefault(cell, []).append(i)
+        else:
+            folded.setdefault(cell.casefold(), []).append(i)
+    lacking = [text.casefold() for text in wanted - exact.keys()]
+    found = {}
+    for name, text in spelt.items():
+        if text in exact:
+            found[name] = exact[text]
+        elif len(folded.get(key := text.casefold(), ())) == 1 == lacking.count(key):
+            found[name] = folded[key]
+    return found
+
+
+def find_columns(data: pd.DataFrame, names: list[str]) -> dict[str, pd.Series]:
+    """Those of the named columns that the frame has, matched as by `locate`."""
+    if not isinstance(data, pd.DataFrame):
+        raise DataError(f"The data must be a data frame, not {type(data).__name__}.")
+    header = data.columns.tolist()
+    found = {}
+    for name, places in locate(header, names).items():
+        if len(places) > 1:
+            raise DataError(f"The data have {len(places)} columns named {name!r}. Rename them.")
+        found[name] = data[header[places[0]]]
+    return found
 
 
 def read_column(name: str, column: pd.Series, use: Use) -> Column:
