@@ -111,3 +111,28 @@ def test_damaged_json_gives_a_clear_error():
         else:
             assert rows.fixed.shape == (8, 11)
     assert refused > 250
+
+
+def test_a_schema_without_groups_names_none_and_knows_none():
+    data = DATA.assign(g="ward" + DATA.g.astype(str), h="bed" + DATA.h)
+    full = build_design("y ~ f + I(h == 'bedu') + (1 | g/h) + (1 | f) + ar1(t)", data).schema
+    text = json.dumps(schema_to_json(full, groups=False))
+    assert "ward" not in text and "bedv" not in text
+    schema = schema_from_json(text)
+    assert full.has_groups and not schema.has_groups
+    assert not schema_from_json(schema_to_json(schema)).has_groups
+    assert schema.variables["f"].levels == ("a", "b", "c")
+    rows, known = schema.encode(data), full.encode(data)
+    assert_array_equal(rows.fixed, known.fixed)
+    for t, count in enumerate([3, 5, 3]):
+        assert schema.n_levels(t) == count
+        assert_array_equal(rows.terms[t].codes, count + known.terms[t].codes)
+    assert not rows.terms[3].codes.any()
+
+
+def test_two_valued_columns_keep_their_values():
+    data = DATA.assign(a=[-0.5, 0.5] * 4, b=[2, 1] * 4, t=pd.to_datetime([3, 10] * 4, unit="D"))
+    schema = schema_from_json(schema_to_json(build_design("y ~ a + b + t + x", data).schema))
+    assert [(v.kind, v.values) for v in schema.variables.values()] == [
+        ("binary", (-0.5, 0.5)), ("binary", (1, 2)), ("date", (3, 10)), ("numeric", ()),
+    ]  # fmt: skip

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Ints
-from limen.data.columns import Column, read_column, without_markers
+from limen.data.columns import Column, find_columns, read_column, without_markers
 from limen.data.labels import Labels, require_distinct
 from limen.data.sample import Rows, Sample
-from limen.errors import DataError
+from limen.errors import DataError, require_choice
 from limen.formula.evaluate import Memory, Table
 from limen.formula.groups import Groups, learn_groups
 from limen.formula.parse import Formula, parse_formula
 from limen.formula.random_terms import RandomPart, group_column
 from limen.formula.response import binary_outcomes, binomial_counts, require_both_outcomes
-from limen.formula.schema import Schema, find_columns, make_rows
+from limen.formula.schema import Schema, make_rows
 from limen.formula.selection import complete_rows, read_weights, select
 from limen.formula.variables import describe_variables
 
@@ -50,7 +50,7 @@ class Design:
 
 def as_frame(schema: Schema, columns: dict[str, Column | pd.Series], n_rows: int) -> pd.DataFrame:
     """A design's columns as a frame that would be read in the same way again."""
-    uses = parse_formula(schema.formula).uses()
+    uses = schema.parsed.uses()
     frame: dict[str, Any] = {}
     for name, values in columns.items():
         if isinstance(values, pd.Series):
@@ -71,6 +71,7 @@ def build_design(
     event: object = None,
     weights: Any = None,
     cluster_weights: Any = None,
+    weight_type: str | None = None,
     response: bool | None = True,
 ) -> Design:
     """Apply a formula to a frame.
@@ -83,6 +84,8 @@ def build_design(
         The value of a binary response that counts as 1.
     weights, cluster_weights : str or array, optional
         A column's name, or one value for each row. Rows with a weight of zero are left out.
+    weight_type : {"frequency", "sampling"}, optional
+        Whether the weights count copies, or are inverse probabilities of selection.
     response : bool or None
         If false, the response is not read, and the successes are NaN. If None, it is read if the
         data have it.
@@ -111,6 +114,15 @@ def build_design(
         columns[outcome.value] = without_markers(labels)
     given = {"weights": weights, "cluster_weights": cluster_weights}
     named = {key: read_weights(key, w, data) for key, w in given.items() if w is not None}
+    if weight_type is not None:
+        require_choice("weight_type", weight_type, ["frequency", "sampling"])
+    for name, values in named.values() if weight_type == "frequency" else ():
+        if (fractional := values % 1 > 0).any():
+            row = fractional.argmax()
+            raise DataError(
+                f"The weight {name!r} is {values[row]:.15g} in row {row + 1}, but frequency "
+                'weights count whole copies. For survey weights, give weight_type="sampling".'
+            )
     keep, dropped = complete_rows({**dict(named.values()), **columns}, len(data))
     for _, values in named.values():
         keep &= values > 0
@@ -136,7 +148,9 @@ def build_design(
     for key, (name, _) in named.items():
         if isinstance(given[key], str):
             held.setdefault(name, kept_weights[key])
-    sample = Sample(rows, successes, trials, **kept_weights)
+    sample = Sample(
+        rows, successes, trials, **kept_weights, sampling=bool(named) and weight_type == "sampling"
+    )
     assert table.kept is not None
     source = data.copy(deep=False) if _COPY_ON_WRITE else None
     return Design(schema, sample, table.kept, len(data), dropped, held, source)
@@ -169,9 +183,7 @@ def _train(formula: Formula, table: Table, event: str | None) -> tuple[Schema, R
     random = tuple(replace(p.term, effects=e) for p, e in zip(formula.random, effects, strict=True))
     variables = describe_variables(formula, table)
     response = formula.response.name
-    schema = Schema(
-        formula.text, response, event, names, random, variables, table.memory, tuple(groups)
-    )
+    schema = Schema(formula, response, event, names, random, variables, table.memory, tuple(groups))
     return schema, rows
 
 

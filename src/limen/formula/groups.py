@@ -20,8 +20,11 @@ class Groups:
 
     levels: tuple[Levels, ...]  # of each grouping column
     members: Ints | None = None  # (columns, groups) positions in `levels`, if several columns
+    unlabelled: int = 0  # how many there were, if their labels were not kept
 
     def __len__(self) -> int:
+        if self.unlabelled:
+            return self.unlabelled
         if self.members is not None:
             return self.members.shape[1]
         return len(self.levels[0]) if self.levels else 1
@@ -41,7 +44,7 @@ class Groups:
             position = match(labels.levels, known)
             declared = labels.declared or node.kind == "call"
             require_unlike(column.value, labels.levels[position < 0], known, declared=declared)
-            codes.append(labels.recoded(_number_unseen(position, len(known))))
+            codes.append(labels.recoded(_number_unseen(position, len(known) or len(self))))
         if self.members is None:
             return codes[0]
         complete = np.min(codes, axis=0) >= 0
@@ -49,9 +52,10 @@ class Groups:
             [np.append(old, new[complete]) for old, new in zip(self.members, codes, strict=True)]
         )
         position = np.full(len(joint.levels), -1)
-        position[joint.codes[: len(self)]] = np.arange(len(self))
+        labelled = self.members.shape[1]
+        position[joint.codes[:labelled]] = np.arange(labelled)
         found = np.full(len(complete), UNKNOWN_GROUP)
-        found[complete] = _number_unseen(position, len(self))[joint.codes[len(self) :]]
+        found[complete] = _number_unseen(position, len(self))[joint.codes[labelled:]]
         return found
 
 
@@ -70,7 +74,7 @@ def learn_groups(columns: list[Labels]) -> tuple[Groups, Ints]:
 def _combine(columns: list[Ints]) -> Labels:
     joint = Labels(columns[0], np.empty(0))
     for codes in columns[1:]:  # renumbering at each step keeps the keys from overflowing
-        joint = number_distinct(joint.codes * (codes.max() + 1) + codes)
+        joint = number_distinct(joint.codes * (codes.max(initial=0) + 1) + codes)
     return joint
 
 

@@ -11,15 +11,15 @@ import pandas as pd
 
 from limen._numerics.arrays import Floats, Ints
 from limen.data.columns import Column, Storage, missing, read_column, storage
+from limen.data.columns import find_columns as find_columns
 from limen.data.dates import refuse_packed_dates
 from limen.data.labels import Labels
 from limen.data.sample import RandomTerm, Rows, TermRows
-from limen.data.spelling import tidy_text
 from limen.errors import DataError
 from limen.formula.evaluate import Memory, Table
 from limen.formula.groups import Groups
 from limen.formula.matrix import model_matrix
-from limen.formula.parse import Formula, Role, parse_formula
+from limen.formula.parse import Formula, Role
 from limen.formula.random_terms import RandomPart
 
 
@@ -29,20 +29,22 @@ class Variable:
 
     `levels` are a factor's values, in coding order. A column that only names groups is a
     factor without them: `Schema.levels` has its labels. `storage` is how the column is read;
-    a factor such as `C(visit)` is read as numbers if `ar1(visit | id)` needs it so.
+    a factor such as `C(visit)` is read as numbers if `ar1(visit | id)` needs it so. `values` are
+    the low and the high value of a column of numbers ("binary") or dates (in days) that has two.
     """
 
     kind: Literal["numeric", "binary", "factor", "date"]
     roles: tuple[Role, ...]
     levels: tuple[Any, ...] = ()
     storage: Storage = "number"
+    values: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
     """A formula with its levels, transform state and groups. It holds no rows of data."""
 
-    formula: str
+    parsed: Formula = field(repr=False)
     response: str
     event: str | None
     coefficient_names: tuple[str, ...]
@@ -50,6 +52,12 @@ class Schema:
     variables: dict[str, Variable]
     memory: Memory = field(repr=False)
     groups: tuple[Groups, ...] = field(repr=False)
+    has_groups: bool = True  # if not, only their number is known, and every group is unseen
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was written."""
+        return self.parsed.text
 
     @property
     def label_columns(self) -> list[str]:
@@ -70,13 +78,13 @@ class Schema:
         Values that are missing give NaN. Columns that serve only as groups, times or
         coordinates may be absent, since population averages do not need them.
         """
-        formula = parse_formula(self.formula)
+        formula = self.parsed
         table = Table(self.read(newdata), len(newdata), self.memory)
         return make_rows(formula, table, lambda i, part: self.groups[i].find(part.group, table))[0]
 
     def read(self, newdata: pd.DataFrame) -> dict[str, Column]:
         """Each variable's values in new data, read as in training."""
-        formula = parse_formula(self.formula)
+        formula = self.parsed
         needed = {m.node.value for m in formula.mentions if m.role in ("fixed", "offset", "slope")}
         found = find_columns(newdata, list(self.variables))
         formula.require(needed, found if needed <= found.keys() else newdata.columns)
@@ -85,23 +93,6 @@ class Schema:
             name: read_as(name, found.get(name), variable.storage, n)
             for name, variable in self.variables.items()
         }
-
-
-def find_columns(data: pd.DataFrame, names: list[str]) -> dict[str, pd.Series]:
-    """Those of the named columns that the frame has. Spaces about its names are ignored."""
-    if not isinstance(data, pd.DataFrame):
-        raise DataError(f"The data must be a data frame, not {type(data).__name__}.")
-    labels: dict[str, list[Any]] = {}
-    for label in data.columns.tolist():
-        labels.setdefault(tidy_text(str(label)), []).append(label)
-    found = {}
-    for name in names:
-        matches = labels.get(tidy_text(name), [])
-        if len(matches) > 1:
-            raise DataError(f"The data have {len(matches)} columns named {name!r}. Rename them.")
-        if matches:
-            found[name] = data[matches[0]]
-    return found
 
 
 def make_rows(

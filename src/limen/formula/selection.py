@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Bools, Floats
-from limen.data.columns import Column, missing, read_column, storage
+from limen.data.columns import Column, find_columns, missing, read_column, storage
 from limen.data.labels import Labels
 from limen.errors import DataError, suggestion, warn
-from limen.formula.schema import find_columns
 
 
 def read_weights(argument: str, given: Any, data: pd.DataFrame) -> tuple[str, Floats]:

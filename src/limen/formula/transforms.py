@@ -36,8 +36,8 @@ def transform(call: Node, x: Floats, learned: Any) -> tuple[Floats | Basis, dict
         if "knots" in settings:
             settings["knots"] = sorted(np.array(settings["knots"], dtype=float, ndmin=1).tolist())
         state = _thaw(learned or {})
+        values = values if len(values) else np.array([state.get("lower_bound", 0)], dtype=float)
         if learned is not None and "lower_bound" in state:
-            values = values if len(values) else np.array([state["lower_bound"]], dtype=float)
             if call.value == "bs" and "extrapolation" not in settings:
                 settings["extrapolation"] = "extend"
                 _warn_outside(call, values, state["lower_bound"], state["upper_bound"])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from limen.data.columns import storage
+from limen.data.dates import days
 from limen.data.labels import Labels
 from limen.formula.evaluate import Table
 from limen.formula.functions import FACTORS
@@ -29,18 +30,24 @@ def describe_variables(formula: Formula, table: Table) -> dict[str, Variable]:
     for name in formula.uses(response=False):
         values, roles = table.columns[name], formula.roles(name)
         kind: Any = "factor"
-        levels = coded.get(name)
+        levels, pair = coded.get(name), tuple[float, ...]()
         if isinstance(values, Labels):
             levels = values.levels if levels is None and roles != ("group",) else levels
         elif levels is None:
-            kind = "date" if storage(values) == "date" else "numeric"
-            # The first rows settle it for nearly every column that is not binary.
-            if kind == "numeric" and _is_binary(values[:50]) and _is_binary(values):
-                kind = "binary"
+            pair = _two_values(values)
+            kind = "date" if storage(values) == "date" else "binary" if pair else "numeric"
         listed = () if levels is None else tuple(levels.tolist())
-        variables[name] = Variable(kind, roles, listed, storage(values))
+        variables[name] = Variable(kind, roles, listed, storage(values), pair)
     return variables
 
 
-def _is_binary(values: Any) -> bool:
-    return bool(np.all((values == 0) | (values == 1)))
+def _two_values(column: Any) -> tuple[float, ...]:
+    if len(np.unique(column[:50])) > 2:  # the first rows settle it for nearly every other column
+        return ()
+    ends = np.array([column.min(), column.max()])
+    if not np.all((column == ends[0]) | (column == ends[1])):
+        return ()
+    low, high = (days(ends) if ends.dtype.kind == "M" else ends.astype(float)).tolist()
+    if low < high:
+        return low, high
+    return (0.0, 1.0) if low in (0, 1) else ()  # an indicator that these rows never switch

@@ -18,34 +18,58 @@ from limen.formula.parse import parse_formula
 from limen.formula.schema import Schema, Variable, make_rows
 
 
-def schema_to_json(schema: Schema) -> dict[str, Any]:
+def schema_to_json(schema: Schema, groups: bool = True) -> dict[str, Any]:
+    """Without `groups`, only their number is kept, and the labels that name coefficients."""
+    groups = groups and schema.has_groups
+    coded = [tuple(levels.tolist()) for levels in schema.memory.levels.values()]
     return {
         "formula": schema.formula,
         "event": schema.event,
         "coefficient_names": list(schema.coefficient_names),
         "variables": {
-            name: {"kind": v.kind, "storage": v.storage, "levels": list(v.levels)}
+            name: {
+                "kind": v.kind,
+                "storage": v.storage,
+                "levels": list(v.levels)
+                if groups or "group" not in v.roles or v.levels in coded
+                else [],
+                "values": list(v.values),
+            }
             for name, v in schema.variables.items()
         },
         "levels": {text: levels.tolist() for text, levels in schema.memory.levels.items()},
         "transforms": copy.deepcopy(schema.memory.transforms),
+        "has_groups": groups,
         "groups": [
             {
-                "levels": [levels.tolist() for levels in groups.levels],
-                "members": None if groups.members is None else groups.members.tolist(),
+                "levels": [levels.tolist() for levels in own.levels],
+                "members": None if own.members is None else own.members.tolist(),
             }
-            for groups in schema.groups
+            if groups
+            else len(own)
+            for own in schema.groups
         ],
     }
 
 
-def schema_from_json(saved: Any) -> Schema:
+def schema_from_json(saved: Any, version: int = 2) -> Schema:
+    """`version` is the format of the file that held it."""
     try:
-        return _rebuild(json.loads(saved) if isinstance(saved, str) else saved)
+        saved = json.loads(saved) if isinstance(saved, str) else saved
+        # The key tells a format 1 file from one that a caller has not yet numbered.
+        return _rebuild(saved if version > 1 and "has_groups" in saved else _from_format_1(saved))
     except (
         ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
     ) as error:  # fmt: skip
         raise LimenError(f"The saved formula is damaged: {damage(error)}.") from None
+
+
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    variables = {
+        name: {"values": [0, 1] if entry["kind"] == "binary" else [], **entry}
+        for name, entry in saved["variables"].items()
+    }
+    return {"has_groups": True, **saved, "variables": variables}
 
 
 def _rebuild(saved: dict[str, Any]) -> Schema:
@@ -59,14 +83,20 @@ def _rebuild(saved: dict[str, Any]) -> Schema:
         )
         require_valid(entry["storage"] in get_args(Storage), f"the storage of {name}")
         levels = tuple(levels_from_json(entry["levels"], 0).tolist())
-        variables[name] = Variable(entry["kind"], formula.roles(name), levels, entry["storage"])
+        pair = tuple(map(float, levels_from_json(entry["values"], 0)))
+        require_valid(
+            len(pair) == 2 or (not pair and entry["kind"] != "binary"), f"{name}'s values"
+        )
+        variables[name] = Variable(
+            entry["kind"], formula.roles(name), levels, entry["storage"], pair
+        )
     memory = Memory(
         {text: levels_from_json(levels, 2) for text, levels in saved["levels"].items()},
         {text: _state(state) for text, state in saved["transforms"].items()},
     )
     require_valid(len(saved["groups"]) == len(formula.random), "the number of random terms")
     groups = tuple(
-        _groups(entry, len(part.group))
+        (_groups if saved["has_groups"] else _unlabelled)(entry, len(part.group))
         for entry, part in zip(saved["groups"], formula.random, strict=True)
     )
 
@@ -80,7 +110,17 @@ def _rebuild(saved: dict[str, Any]) -> Schema:
     require_valid(list(names) == saved["coefficient_names"], "the list of coefficients")
     random = tuple(replace(p.term, effects=e) for p, e in zip(formula.random, effects, strict=True))
     response = formula.response.name
-    return Schema(formula.text, response, saved["event"], names, random, variables, memory, groups)
+    return Schema(
+        formula,
+        response,
+        saved["event"],
+        names,
+        random,
+        variables,
+        memory,
+        groups,
+        bool(saved["has_groups"]),
+    )
 
 
 def levels_from_json(values: Any, fewest: int) -> Levels:
@@ -101,6 +141,12 @@ def _state(state: Any) -> dict[str, Any]:
     text = json.dumps(state, allow_nan=False)
     require_valid(len(text) < 100_000, "the state of a transform")
     return dict(json.loads(text))
+
+
+def _unlabelled(count: int, n_columns: int) -> Groups:
+    require_valid(type(count) is int and 0 < count < 2**53, "the number of groups")
+    none = np.empty((n_columns, 0), dtype=np.int64)
+    return Groups(tuple(none), none if n_columns > 1 else None, count if n_columns else 0)
 
 
 def _groups(entry: dict[str, Any], n_columns: int) -> Groups:
