@@ -16,7 +16,7 @@ from limen.estimation.start import starting_values
 from limen.families import Link, get_link
 from limen.formula import Design
 from limen.integration.choice import METHODS, SOLVERS, choose_integrator
-from limen.integration.clusters import has_sampling_weights, rescaled
+from limen.integration.clusters import rescaled
 from limen.integration.problem import Problem
 from limen.model.structure import Structure, enclosing_terms
 from limen.results.fit import Fit
@@ -36,6 +36,7 @@ def fit(
     event: object = None,
     weights: Any = None,
     cluster_weights: Any = None,
+    weight_type: str | None = None,
     vcov: str | None = None,
     penalty: bool | float | None = None,
     method: str = "auto",
@@ -57,12 +58,14 @@ def fit(
     event : optional
         The value of the response that counts as 1, unless it is 0/1, true/false or yes/no.
     weights : str or array, optional
-        Frequency weights: how many times each row occurs within its cluster.
+        A weight for each row. For a proportion such as ``k / n``, its number of trials.
     cluster_weights : str or array, optional
-        How many times each outermost cluster occurs, or its sampling weight.
+        A weight for each outermost cluster.
+    weight_type : {"frequency", "sampling"}
+        Required with weights: numbers of copies, or the inverse chances of being sampled.
     vcov : {"model", "robust"}, optional
         The inverse of the observed information, or the sandwich over the outermost clusters.
-        By default "model", but "robust" for fractional cluster weights.
+        By default "model", but "robust" for sampling weights.
     penalty : bool or float, optional
         A normal prior on the coefficients, for separated data. A number is the prior standard
         deviation of the effect of a two-valued column, or of two standard deviations of another.
@@ -90,10 +93,13 @@ def fit(
     require_choice("method", method, METHODS)
     require_choice("solver", solver, SOLVERS)
     with status.showing(progress):
-        design = read_design(
-            formula, data, event=event, weights=weights, cluster_weights=cluster_weights
-        )
-        named = {"event": event, "weights": weights, "cluster_weights": cluster_weights}
+        named = {
+            "event": event,
+            "weights": weights,
+            "cluster_weights": cluster_weights,
+            "weight_type": weight_type,
+        }
+        design = read_design(formula, data, **{k: v for k, v in named.items() if v is not None})
         options = {
             k: v if isinstance(v, str | int | float) else "..."
             for k, v in named.items()
@@ -103,7 +109,7 @@ def fit(
             design,
             chosen,
             distribution=distribution,
-            vcov=vcov or ("robust" if has_sampling_weights(design.sample) else "model"),
+            vcov=vcov or ("robust" if design.sample.sampling else "model"),
             penalty=penalty,
             method=method,
             solver=solver,
@@ -135,9 +141,8 @@ def fit_design(
         f"A fit of {n:,} rows and {p:,} columns",
         "Use fewer columns, or collapse equal rows into counts.",
     )
-    memory.reuse_freed_pages()
     terms = tuple(map(make_term, schema.random))
-    problem = Problem.of(rescaled(sample) if vcov == "robust" else sample, link, terms)
+    problem = Problem.of(rescaled(sample), link, terms)
     check_distribution(distribution, terms, method != "propagation" and solver == "auto")
     check_terms(problem)
     check_cluster_weights(problem)

@@ -28,8 +28,9 @@ def add_parser(commands: Any) -> None:
         help="of a lone random intercept: normal (the default), t, skew, mixture or nonparametric",
     )
     add("--event", metavar="VALUE", help="the response value that counts as 1")
-    add("--weights", metavar="COLUMN", help="frequency weights of the rows")
+    add("--weights", metavar="COLUMN", help="weights of the rows")
     add("--cluster-weights", metavar="COLUMN", help="weights of the outermost clusters")
+    add("--weight-type", metavar="KIND", help="frequency or sampling; required with weights")
     add("--vcov", metavar="KIND", help="model, or robust (the default for sampling weights)")
     add(
         "--penalty",
@@ -42,7 +43,13 @@ def add_parser(commands: Any) -> None:
     add("--method", default="auto", help="auto (the default), quadrature, filter or propagation")
     add("--solver", default="auto", help="auto (the default), dense, blocked or sparse")
     add("--report", metavar="FILE", help="write findings, figures and checks as one HTML page")
-    add("--save", metavar="FILE", help="keep the model, without its data, for limen predict")
+    add("--report-labels", action="store_true", help="let the report name groups and sites")
+    add("--save", metavar="FILE", help="keep the model, with nothing about any group or row")
+    add(
+        "--save-groups",
+        action="store_true",
+        help="also keep each group's label and effects, for limen predict --target specific",
+    )
     add_json_option(parser)
     parser.set_defaults(run=run)
 
@@ -57,7 +64,11 @@ def run(arguments: argparse.Namespace) -> None:
         check_output(path, inputs=[arguments.data])
     if len({os.path.realpath(os.path.expanduser(path)) for path in outputs}) < len(outputs):
         raise LimenError("--save and --report name the same file. Give each its own.")
-    names = "event", "weights", "cluster_weights", "vcov", "penalty", "method", "solver"
+    for extra, output in (("save_groups", "save"), ("report_labels", "report")):
+        if getattr(arguments, extra) and getattr(arguments, output) is None:
+            raise LimenError(f"--{extra.replace('_', '-')} needs --{output} FILE.")
+    names = ["event", "weights", "cluster_weights", "weight_type"]
+    names += ["vcov", "penalty", "method", "solver"]
     options = {name: getattr(arguments, name) for name in names}
     result = fit(
         arguments.formula,
@@ -67,11 +78,11 @@ def run(arguments: argparse.Namespace) -> None:
         **options,
     )
     if arguments.save is not None:
-        result.save(arguments.save)
+        result.save(arguments.save, groups=arguments.save_groups)
     if arguments.report is not None:
         from limen.reporting.assembly import report
 
-        report(result, arguments.report)
+        report(result, arguments.report, labels=arguments.report_labels)
         print(f"limen: wrote {arguments.report}", file=sys.stderr)
     effects = average_effects(result)
     if arguments.json:

@@ -28,12 +28,15 @@ class Bootstrap(pd.DataFrame):
     ----------
     parameters : array
         One row for each refit that succeeded, laid out as `Fit.parameters`.
+    fitted : array
+        The parameters of the model that was resampled.
     n_failed : int
         Refits that gave no estimate.
     """
 
-    _metadata: ClassVar[list[str]] = ["parameters", "n_failed"]  # type: ignore[misc]
+    _metadata: ClassVar[list[str]] = ["parameters", "fitted", "n_failed"]  # type: ignore[misc]
     parameters: Floats
+    fitted: Floats
     n_failed: int
 
 
@@ -103,7 +106,7 @@ def bootstrap(
         warn(f"{message} They are left out, which may make the intervals too narrow.")
     draws = np.array(found)
     result = Bootstrap(_table(fit, draws, conf_level))
-    result.parameters, result.n_failed = draws, failures.total()
+    result.parameters, result.fitted, result.n_failed = draws, fit.parameters, failures.total()
     return result
 
 

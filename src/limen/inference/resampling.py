@@ -25,7 +25,7 @@ class NewResponses:
     def of(cls, problem: Problem, structure: Structure, parameters: Floats) -> NewResponses:
         # Copies of a cluster or a row have outcomes of their own.
         sample = write_out(problem.sample, 'Use kind="cluster".')[0]
-        if sample.weights is not None and not (sample.weights % 1).any():
+        if sample.weights is not None and not sample.sampling:
             sample = replace(sample, trials=sample.weighted_trials, weights=None)
         return cls(problem.with_sample(sample), structure, parameters)
 
@@ -52,7 +52,7 @@ class NewClusters:
 
     def __call__(self, rng: np.random.Generator) -> Problem:
         clusters = self.clusters
-        copies = clusters.weight if clusters.whole else np.ones(len(clusters.weight))
+        copies = clusters.weight if clusters.counted else np.ones(len(clusters.weight))
         counts = rng.multinomial(int(copies.sum()), copies / copies.sum())
         if not self.by_weight:
             return clusters.repeat(self.problem, counts)

@@ -20,6 +20,7 @@ class Clusters:
 
     of_row: Ints
     weight: Floats
+    counted: bool  # whether the weights are numbers of copies, not sampling weights
 
     @classmethod
     def of(cls, sample: Sample) -> Clusters | None:
@@ -28,11 +29,11 @@ class Clusters:
         weight = np.ones(len(sample)) if sample.cluster_weights is None else sample.cluster_weights
         if not codes:
             weight = weight if sample.weights is None else weight * sample.weights
-            return cls(np.arange(len(sample)), weight)
+            return cls(np.arange(len(sample)), weight, not sample.sampling)
         for outer in codes:
             if outer.any() and all(nests_within(inner, outer) for inner in codes):
                 first, of_row = distinct(outer)
-                return cls(of_row, weight[first])
+                return cls(of_row, weight[first], not sample.sampling)
         return None
 
     @classmethod
@@ -45,11 +46,6 @@ class Clusters:
                 f"{who_needs} independent clusters, but no grouping encloses {labels}. {remedy}"
             )
         return clusters
-
-    @property
-    def whole(self) -> bool:
-        """Whole weights count copies of a cluster; any others are sampling weights."""
-        return not (self.weight % 1).any()
 
     def repeat(
         self, problem: Problem, counts: Ints, remedy: str = 'Use kind="cluster".'
@@ -78,30 +74,38 @@ class Clusters:
 
 
 def write_out(sample: Sample, remedy: str) -> tuple[Sample, Ints]:
-    """The same data without whole cluster weights, and the row that each new one repeats."""
+    """The same data without counts of clusters, and the row that each new one repeats."""
     copies = sample.cluster_weights
-    if copies is None or has_sampling_weights(sample):
+    if copies is None or sample.sampling:
         return sample, np.arange(len(sample))
     if not sample.rows.terms:
         weights = copies if sample.weights is None else copies * sample.weights
         return replace(sample, weights=weights, cluster_weights=None), np.arange(len(sample))
     # Crossed terms have no outermost clusters, but rows of different weights share no group.
     first, alike = distinct(copies)
-    clusters = Clusters.of(sample) or Clusters(alike, copies[first])
+    clusters = Clusters.of(sample) or Clusters(alike, copies[first], True)
     return clusters.copies(sample, clusters.weight.astype(np.int64), remedy)
 
 
-def has_sampling_weights(sample: Sample) -> bool:
-    """Whether the cluster weights are anything but numbers of copies."""
-    return sample.cluster_weights is not None and bool((sample.cluster_weights % 1).any())
-
-
 def rescaled(sample: Sample) -> Sample:
-    """Sampling weights have no unit, but the optimiser's tolerances suppose a mean of one."""
-    weights = sample.cluster_weights
-    if weights is None or not has_sampling_weights(sample):
+    """Sampling weights in the units that the pseudo-likelihood needs; counts as they are.
+
+    A cluster without a weight gets its rows' mean. Row weights then sum to their cluster's size
+    (Pfeffermann et al. 1998, method 2), and cluster weights have a mean of one.
+    """
+    if not sample.sampling:
         return sample
-    return replace(sample, cluster_weights=weights / weights.mean())
+    rows, outer = sample.weights, sample.cluster_weights
+    clusters = Clusters.of(sample)
+    if rows is not None:
+        of_row = np.zeros(len(rows), dtype=np.int64) if clusters is None else clusters.of_row
+        mean = (np.bincount(of_row, rows) / np.bincount(of_row))[of_row]
+        if not sample.rows.terms and outer is not None:
+            outer = outer * rows
+        rows, outer = rows / mean, mean if outer is None and clusters else outer
+    return replace(
+        sample, weights=rows, cluster_weights=None if outer is None else outer / outer.mean()
+    )
 
 
 def relabel(sample: Sample, *keys: Ints) -> Sample:

@@ -135,6 +135,11 @@ class Fit:
     @property
     def posterior(self) -> Posterior:
         """The random terms given the data, at the estimates."""
+        if "posterior" not in self.derived and self.design is None:
+            raise LimenError(
+                'This model was saved without its groups, which target="specific" and '
+                "random_effects need. Save it with groups=True (--save-groups)."
+            )
         return self._derive("posterior", lambda: uncertainty.posterior(self.require_estimate()))
 
     @property
@@ -245,19 +250,25 @@ class Fit:
         memory.require(40 * n * len(sample), f"{n:,} simulations", "Ask for fewer at a time.")
         return simulate(self.structure, self.parameters, sample, n, seed)
 
-    def save(self, path: str | os.PathLike[str], data: bool = False) -> None:
+    def save(self, path: str | os.PathLike[str], data: bool = False, groups: bool = False) -> None:
         """Write the model to a file that `limen.load` reads.
+
+        By default the file holds nothing about any group, site or row.
 
         Parameters
         ----------
         path : path
         data : bool
             Whether to keep the fitted rows too. Summaries, predictions and their intervals need
-            none; averages over those rows, diagnostics, profiles and the bootstrap do.
+            none; averages over those rows, diagnostics, profiles and the bootstrap do. It implies
+            `groups`.
+        groups : bool
+            Whether to keep each group's label and estimated effects, which `random_effects` and
+            target="specific" need. A small group's outcomes can be worked out from them.
         """
         from limen.results.storage.saving import save
 
-        save(self, path, data)
+        save(self, path, data, groups)
 
     def summary(self) -> Summary:
         """The model at a glance, for a terminal or a notebook."""

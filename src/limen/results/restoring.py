@@ -37,8 +37,7 @@ def restore(
     options: dict,
 ) -> Estimate:
     """What fitting would have left, without moving the parameters."""
-    sample = rescaled(design.sample) if options.get("vcov") == "robust" else design.sample
-    problem = Problem.of(sample, structure.link, structure.terms)
+    problem = Problem.of(rescaled(design.sample), structure.link, structure.terms)
     check_cluster_weights(problem)
     method, solver = options.get("method", "auto"), options.get("solver", "auto")
     integrator: Integrator

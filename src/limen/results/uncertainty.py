@@ -18,8 +18,8 @@ from limen.results.tables import undefined
 def with_robust_covariance(estimate: Estimate) -> Estimate:
     """Replace the inverse information by the sandwich over independent clusters."""
     scores, copies = estimate.integrator.cluster_scores(estimate.theta)
-    # Whole weights are copies of a cluster; others are sampling weights, and scale its score.
-    whole = not (copies % 1).any()
+    # Counts are copies of a cluster; sampling weights scale its score.
+    whole = not estimate.integrator.problem.sample.sampling
     clusters = copies.sum() if whole else len(copies)
     if clusters < 2:
         raise LimenError('vcov="robust" needs at least two independent clusters; there is one.')

@@ -143,10 +143,10 @@ def _written_out(problem: Problem) -> Problem:
     clusters = Clusters.require(
         problem, "cluster_weights need", "For weights on rows, use weights=."
     )
-    if not clusters.whole:
+    if not clusters.counted:
         raise LimenError(
-            "Fractional cluster_weights need a single factor with up to three effects, nested "
-            "factors, or series within groups. For this model, give whole numbers of copies."
+            "Sampling weights need a single factor with up to three effects, nested factors, or "
+            "series within groups. Simplify the random terms."
         )
     return clusters.repeat(problem, clusters.weight.astype(np.int64), "Give smaller weights.")
 
