@@ -48,7 +48,10 @@ def test_a_refit_is_the_fit_to_its_sample(kind, sd):
     assert result.parameters[:, -1].any()
     for i, found in enumerate(result.parameters):
         sample = plan.draw(np.random.default_rng([i, plan.entropy])).sample
-        afresh = limen.fit(formula, as_frame(sample), cluster_weights=sample.cluster_weights)
+        copies = np.ones(len(sample)) if kind == "parametric" else sample.cluster_weights
+        afresh = limen.fit(
+            formula, as_frame(sample), cluster_weights=copies, weight_type="frequency"
+        )
         np.testing.assert_allclose(found, afresh.parameters, atol=2e-3)
 
 
@@ -57,7 +60,10 @@ def test_a_refit_is_the_fit_to_its_sample(kind, sd):
 @pytest.mark.parametrize("terms", [" + (1 | g)", ""])
 def test_whole_weights_count_as_copies(kind, argument, terms):
     data, _ = study(groups=60, sd=0.7)
-    formula, options = "y ~ x + treated" + terms, {argument: 3 + data.g % 2}
+    formula, options = (
+        "y ~ x + treated" + terms,
+        {argument: 3 + data.g % 2, "weight_type": "frequency"},
+    )
     vcov = "robust" if kind == "cluster" else "model"
     fit = limen.fit(formula, data, vcov=vcov, **options)
     result = limen.bootstrap(fit, 120, kind=kind, n_jobs=1)
@@ -68,7 +74,10 @@ def test_whole_weights_count_as_copies(kind, argument, terms):
 def test_sampling_weights_have_no_scale(kind):
     data, formula = study(groups=50)
     weights = 0.37 + 0.5 * (data.g % 3)
-    one, other = (limen.fit(formula, data, cluster_weights=weights * k) for k in (1, 11))
+    one, other = (
+        limen.fit(formula, data, cluster_weights=weights * k, weight_type="sampling")
+        for k in (1, 11)
+    )
     one, other = (limen.bootstrap(fit, 10, kind=kind).parameters for fit in (one, other))
     np.testing.assert_allclose(one, other, atol=5e-3)
 

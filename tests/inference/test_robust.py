@@ -36,11 +36,15 @@ def sandwich(data, link, parameters, weight):
 def test_mixed_model(link, weighted):
     data, formula = study(link=link, groups=50, size=3, trials=2, sd=0.8)
     weight = np.random.default_rng(1).uniform(0.5, 2, 50) if weighted else np.ones(50)
-    fit = limen.fit(formula, data, link, vcov="robust", cluster_weights=weight[data.g])
+    fit = limen.fit(
+        formula, data, link, vcov="robust", cluster_weights=weight[data.g], weight_type="sampling"
+    )
     expected = sandwich(data, link, fit.parameters, weight)
     np.testing.assert_allclose(fit.std_errors, np.sqrt(np.diag(expected)), rtol=5e-4)
     # What is left is integration error: a finer rule removes it.
-    found = limen.fit(formula, data, link, cluster_weights=weight[data.g]).estimate
+    found = limen.fit(
+        formula, data, link, cluster_weights=weight[data.g], weight_type="sampling"
+    ).estimate
     found.integrator.refine(found.theta, found.root @ found.root.T)
     root = found.integrator.problem.jacobian(found.theta) @ with_robust_covariance(found).root
     np.testing.assert_allclose(root @ root.T, expected, atol=3e-5)
@@ -57,7 +61,9 @@ def test_whole_cluster_weights_are_copies(kind):
     data, formula = study(kind, groups=40, trials=3)
     twice = data[data.top < 4]
     copies = pd.concat([data, twice.assign(g=twice.g + 100, top=twice.top + 100)])
-    weighted = limen.fit(formula, data, vcov="robust", cluster_weights=1 + (data.top < 4))
+    weighted = limen.fit(
+        formula, data, vcov="robust", cluster_weights=1 + (data.top < 4), weight_type="frequency"
+    )
     np.testing.assert_allclose(
         weighted.vcov, limen.fit(formula, copies, vcov="robust").vcov, atol=3e-5
     )

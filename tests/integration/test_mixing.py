@@ -203,7 +203,13 @@ def test_a_far_component_does_not_inflate_specific_errors(name, ohio):
 
 def test_weights_are_copies():
     data, once = case("mixture", "probit")
-    twice = limen.fit(FORMULA, data.assign(w=2), distribution="mixture", cluster_weights="w")
+    twice = limen.fit(
+        FORMULA,
+        data.assign(w=2),
+        distribution="mixture",
+        cluster_weights="w",
+        weight_type="frequency",
+    )
     assert twice.loglik == pytest.approx(2 * once.loglik, abs=2e-3)
     np.testing.assert_allclose(twice.std_errors * 2**0.5, once.std_errors, rtol=0.02)
     robust = limen.fit(FORMULA, data, distribution="mixture", vcov="robust")

@@ -35,7 +35,7 @@ def test_counts_rows_and_frequency_weights_agree(kind):
     )
     binary = "y ~" + formula.split("~")[1]
     rows = limen.fit(binary, both.loc[both.index.repeat(both.w)])
-    weighted = limen.fit(binary, both, weights="w")
+    weighted = limen.fit(binary, both, weights="w", weight_type="frequency")
     constants = np.log(special.comb(data.n, data.y)).sum()
     for fit in (rows, weighted):
         assert fit.loglik + constants == pytest.approx(counted.loglik, abs=1e-4)
@@ -48,11 +48,14 @@ def test_cluster_weights_are_copies_of_clusters(kind):
     data, formula = study(kind, groups=60, seed=7, trials=3)
     data["w"] = 1 + data.top % 2
     copies = pd.concat([data, data[data.w == 2].assign(g=data.g + 1000, top=data.top + 1000)])
-    weighted, copied = limen.fit(formula, data, cluster_weights="w"), limen.fit(formula, copies)
+    weighted, copied = (
+        limen.fit(formula, data, cluster_weights="w", weight_type="frequency"),
+        limen.fit(formula, copies),
+    )
     assert weighted.loglik == pytest.approx(copied.loglik, abs=1e-4)
     np.testing.assert_allclose(weighted.vcov, copied.vcov, rtol=1e-2, atol=1e-5)
     with pytest.raises(LimenError, match="vary within"):
-        limen.fit(formula, data, cluster_weights=1 + data.t)
+        limen.fit(formula, data, cluster_weights=1 + data.t, weight_type="frequency")
 
 
 @pytest.mark.parametrize("link", INVERSE_LINKS)
