@@ -4,7 +4,10 @@ import difflib
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+# difflib's similarity of a five-letter word with one letter wrong. "log" and "logit" have 0.75.
+_NEAR_MISS = 0.8
 
 
 class LimenError(ValueError):
@@ -48,18 +51,31 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known name, or lists the names when none is near."""
     names = [str(candidate) for candidate in known]
     folded = {candidate.casefold(): candidate for candidate in names}
-    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    typed = str(name).casefold()
+    nearest = difflib.get_close_matches(typed, folded, n=1, cutoff=_NEAR_MISS)
+    nearest = nearest or [other for other in folded if _one_slip(typed, other)]
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
     shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
     return f"Choose from {shown}."
 
 
-def require_choice(argument: str, value: object, choices: Iterable[str]) -> None:
-    """Refuse a value that is not one of the named choices."""
+def _one_slip(typed: str, name: str) -> bool:
+    """Whether a letter was doubled, or two were swapped, which ruins a short name's similarity."""
+    return any(
+        typed in (name[: i + 1] + name[i:], name[:i] + name[i : i + 2][::-1] + name[i + 2 :])
+        for i in (range(len(name)) if len(typed) - len(name) in (0, 1) else ())
+    )
+
+
+def require_choice(
+    argument: str, value: object, choices: Iterable[str], advice: Mapping[str, str] | None = None
+) -> None:
+    """Refuse a value that is not a named choice. `advice` answers values that users may expect."""
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
-        raise LimenError(f"Unknown {argument} {value!r}. {suggestion(value, choices)}")
+        hint = (advice or {}).get(str(value).casefold()) or suggestion(value, choices)
+        raise LimenError(f"Unknown {argument} {value!r}. {hint}")
 
 
 def require_valid(condition: object, what: str) -> None:

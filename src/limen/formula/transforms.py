@@ -37,10 +37,9 @@ def transform(call: Node, x: Floats, learned: Any) -> tuple[Floats | Basis, dict
             settings["knots"] = sorted(np.array(settings["knots"], dtype=float, ndmin=1).tolist())
         state = _thaw(learned or {})
         values = values if len(values) else np.array([state.get("lower_bound", 0)], dtype=float)
-        if learned is not None and "lower_bound" in state:
-            if call.value == "bs" and "extrapolation" not in settings:
-                settings["extrapolation"] = "extend"
-                _warn_outside(call, values, state["lower_bound"], state["upper_bound"])
+        if learned and call.value == "bs" and "extrapolation" not in settings:
+            settings["extrapolation"] = "extend"
+            _warn_outside(call, values, state["lower_bound"], state["upper_bound"])
         result = TRANSFORMS[call.value](values, **settings, _state=state)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         raise call.error(f"{call.text} cannot be computed: {error}") from None
