@@ -116,17 +116,21 @@ def test_weights_stand_for_copies(ohio):
     pattern = ohio.groupby("id").agg({"resp": tuple, "smoke": "first"})
     first = pattern.reset_index().groupby(["resp", "smoke"])["id"].agg(["first", "size"])
     short = ohio.merge(first, left_on="id", right_on="first")
-    weighted = limen.diagnose(limen.fit(formula, short, cluster_weights="size"))
+    weighted = limen.diagnose(
+        limen.fit(formula, short, cluster_weights="size", weight_type="frequency")
+    )
     for name in ("calibration", "correlation", "cluster_counts", "link"):
         np.testing.assert_allclose(
             weighted.tables[name]["observed"], whole.tables[name]["observed"], atol=1e-4
         )
     tally = ohio.groupby(["id", "smoke", "resp"]).size().reset_index(name="w")
-    counted = limen.diagnose(limen.fit("resp ~ smoke + (1 | id)", tally, weights="w"))
+    counted = limen.diagnose(
+        limen.fit("resp ~ smoke + (1 | id)", tally, weights="w", weight_type="frequency")
+    )
     assert counted.tables["clusters"]["n"].eq(4).all()
     assert not counted.checks["flagged"].any()
-    fractional = limen.fit(formula, ohio.assign(w=1.5), cluster_weights="w")
-    assert set(limen.diagnose(fractional).skipped) == set(CHECKS)
+    survey = limen.fit(formula, ohio.assign(w=2), cluster_weights="w", weight_type="sampling")
+    assert set(limen.diagnose(survey).skipped) == set(CHECKS)
 
 
 def test_residuals_are_uniform_and_keep_their_rows():

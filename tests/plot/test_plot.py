@@ -174,3 +174,37 @@ def test_a_bare_import_reaches_the_plots_and_the_report_needs_no_pyplot():
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("longitudes", "latitudes", "widest"),
+    [
+        ((170, 190), (-20, -10), 25),
+        ((-179.9, -160), (50, 60), 25),
+        ((-180, 180), (84, 90), 360),
+        ((10, 40), (-90, -88), 60),
+        ((-180, 180), (-89, 89), 360),
+    ],
+)
+@pytest.mark.parametrize("west", [-180, 0])
+def test_maps_reach_the_date_line_and_the_poles(ax, longitudes, latitudes, widest, west):
+    rng = np.random.default_rng(0)
+    lon, lat = rng.uniform(*longitudes, 50), rng.uniform(*latitudes, 50)
+    y = rng.binomial(200, ndtr(np.sin(2 * np.pi * (lon - lon.min()) / np.ptp(lon)) / 2))
+    sites = {"lon": (lon - west) % 360 + west, "lat": lat, "y": y}
+    fit = limen.fit("cbind(y, 200 - y) ~ exponential(lon, lat, lonlat=True)", sites)
+    image = plot.map(fit, ax=ax).images[0]
+    (left, right, bottom, top), surface = image.get_extent(), image.get_array()
+    assert right - left <= widest and -90 <= bottom < top <= 90
+    column = ((lon - left) % 360 / (right - left) * surface.shape[1]).astype(int)
+    row = ((lat - bottom) / (top - bottom) * surface.shape[0]).astype(int)
+    assert np.corrcoef(surface[row, column], y)[0, 1] > 0.95
+    assert left <= ax.lines[0].get_xdata().min() < ax.lines[0].get_xdata().max() <= right
+
+
+def test_a_map_stays_where_the_formula_is_defined(ax):
+    rng = np.random.default_rng(0)
+    east, north = rng.random((2, 50)) ** 2
+    sites = {"east": east, "north": north, "y": rng.binomial(50, 0.2 + 0.5 * north)}
+    fit = limen.fit("cbind(y, 50 - y) ~ log(east) + exponential(east, north)", sites)
+    assert np.isfinite(plot.map(fit, ax=ax).images[0].get_array().data).all()

@@ -35,17 +35,31 @@ def check_clusters(evidence: Evidence) -> Finding:
         f"Event counts vary between the levels of {counts[which].label} in a way that the model "
         "does not predict, though no single one stands out."
     )
-    unusual = table[table["unusual"]].sort_values("score", key=np.abs, ascending=False)
-    if len(unusual):
-        names = [f"{row.term} {row.level}" for row in unusual.head(5).itertuples()]
-        more = f" and {len(unusual) - 5} more" if len(unusual) > 5 else ""
-        fault = f"The number of events is far from the prediction in {', '.join(names)}{more}."
+    if table["unusual"].any():
+        fault = unusual_message(table, labels=True)
     return Finding(
         min(2 * p_spread, table["p_value"].min()),
         fault,
         "No cluster has a clearly unusual number of events, given how many clusters there are.",
         {"clusters": table, "cluster_counts": pd.concat(histograms, ignore_index=True)},
     )
+
+
+def most_unusual(table: pd.DataFrame) -> pd.DataFrame:
+    """The unusual rows of the check's table, with the most extreme first."""
+    return table[table["unusual"]].sort_values("score", key=np.abs, ascending=False)
+
+
+def unusual_message(table: pd.DataFrame, labels: bool) -> str:
+    """Name the unusual clusters, or only count them."""
+    unusual = most_unusual(table)
+    if labels:
+        names = [f"{row.term} {row.level}" for row in unusual.head(5).itertuples()]
+        where = ", ".join(names) + f" and {len(unusual) - 5} more" * (len(unusual) > 5)
+    else:
+        sizes = unusual["term"].value_counts().items()
+        where = " and ".join(f"{n:,} of the levels of {term}" for term, n in sizes)
+    return f"The number of events is far from the prediction in {where}."
 
 
 def _by_cluster(data: Replicates, counts: Counts, largest: Floats) -> pd.DataFrame:

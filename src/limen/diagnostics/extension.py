@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 
 from limen._numerics.arrays import Floats
 from limen._numerics.whitening import whiten
-from limen.diagnostics.finding import LEVEL, DoesNotApply, require_whole_weights
+from limen.diagnostics.finding import LEVEL, DoesNotApply, refuse_sampling_weights
 from limen.errors import IdentificationError
 from limen.estimation.estimate import estimate
 from limen.estimation.mixed import estimate_mixed, height
@@ -56,7 +56,7 @@ def new_columns(fixed: Floats, columns: Floats) -> list[int]:
 def extend(fit: Fit, columns: Floats) -> Extension:
     """Maximise the likelihood again, from the estimates, with more fixed columns."""
     sample, structure, options = fit.require_design().sample, fit.structure, fit.info.options
-    require_whole_weights(sample)
+    refuse_sampling_weights(sample)
     if fit.info.imported or not fit.converged:
         raise DoesNotApply("The estimates are not known to be at the likelihood's maximum.")
     base = fit.require_estimate()

@@ -13,10 +13,10 @@ class DoesNotApply(Exception):
     """Raised by a check, with the reason as a sentence."""
 
 
-def require_whole_weights(sample: Sample) -> None:
+def refuse_sampling_weights(sample: Sample) -> None:
     """Under sampling weights, neither simulations nor likelihood ratios mean what they should."""
-    if any(w is not None and (w % 1).any() for w in (sample.weights, sample.cluster_weights)):
-        raise DoesNotApply("The checks need weights that are counts, and these are not whole.")
+    if sample.sampling:
+        raise DoesNotApply("The checks do not hold under sampling weights.")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints, distinct, inner, starts_of, sum_by, summing
-from limen.diagnostics.finding import DoesNotApply, require_whole_weights
+from limen.diagnostics.finding import DoesNotApply, refuse_sampling_weights
 from limen.formula import Sample, TermRows
 from limen.integration.clusters import write_out
 from limen.model import prediction
@@ -86,7 +86,7 @@ def quantile_bins(values: Floats, count: int) -> Ints:
 
 def unweighted(sample: Sample) -> tuple[Sample, Ints]:
     """The same data as binomial rows without weights, and the row that each came from."""
-    require_whole_weights(sample)
+    refuse_sampling_weights(sample)
     source, copies = np.arange(len(sample)), sample.cluster_weights
     if not sample.rows.terms:
         sample, copies = write_out(sample, _REMEDY)[0], None

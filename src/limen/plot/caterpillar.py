@@ -13,7 +13,12 @@ _MOST_NAMED, _MOST_DRAWN = 20, 150
 
 
 def random_effects(
-    fit: Fit, term: str | None = None, effect: str | None = None, *, ax: Axes | None = None
+    fit: Fit,
+    term: str | None = None,
+    effect: str | None = None,
+    *,
+    labels: bool = True,
+    ax: Axes | None = None,
 ) -> Axes:
     """Posterior means of a term's effects in rising order, with 95% intervals.
 
@@ -24,6 +29,8 @@ def random_effects(
     fit : Fit
     term, effect : str, optional
         As `fit.random_effects` names them; by default, the first.
+    labels : bool
+        Whether groups may be named.
     ax : Axes, optional
 
     Examples
@@ -41,7 +48,7 @@ def random_effects(
     table = table[table["effect"] == effect].sort_values("estimate", kind="stable")
     n, what = len(table), "Effect" if effect == "Intercept" else f"Slope of {effect}"
     scale = f"{what} on the {fit.link} scale"
-    if n <= _MOST_NAMED and table["level"].is_unique:
+    if labels and n <= _MOST_NAMED and table["level"].is_unique:
         ax = canvas.axes(ax, n)
         canvas.forest(ax, table["level"][::-1], table[::-1])
         canvas.name_axes(ax, scale, term)
@@ -55,5 +62,6 @@ def random_effects(
         ax.vlines(rank, table["conf_low"], table["conf_high"], color=PALE, linewidth=width)
     ax.axhline(0, color=GREY, linewidth=0.9, linestyle=":")
     ax.plot(rank, table["estimate"].to_numpy(), "o", color=BLUE, markersize=1.5 + width)
+    ax.locator_params(axis="x", integer=True)
     canvas.name_axes(ax, f"Rank among the {n:,} effects of {term}", scale)
     return ax

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,10 +11,13 @@ from matplotlib.ticker import MaxNLocator
 
 from limen.diagnostics.calibration import OVERALL
 from limen.diagnostics.diagnose import Diagnosis, diagnose, require_data
+from limen.diagnostics.neighbours import ROW_ORDER
 from limen.errors import LimenError
 from limen.plot import canvas
 from limen.plot.canvas import BLUE, GREY, INK, ORANGE, PALE
 from limen.results.fit import Fit
+
+_diagnoses = WeakKeyDictionary[Fit, Diagnosis]()  # several plots of one fit share one
 
 
 def calibration(
@@ -76,7 +81,7 @@ def correlation(fit: Fit | Diagnosis, term: str | None = None, *, ax: Axes | Non
     canvas.against_model(ax, table["distance"], table)
     if (table["distance"] % 1 == 0).all():
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    along = along.replace("row order", "lag in row order")
+    along = f"lag in {along}" if along == ROW_ORDER else along
     canvas.name_axes(ax, along[0].upper() + along[1:], "Response correlation")
     return ax
 
@@ -138,10 +143,11 @@ def link(fit: Fit | Diagnosis, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def residuals(fit: Fit | Diagnosis, *, ax: Axes | None = None) -> Axes:
+def residuals(fit: Fit | Diagnosis, *, labels: bool = True, ax: Axes | None = None) -> Axes:
     """Quantile residuals against the rank of the population probability, with their quartiles.
 
-    Under the model the points fill the square evenly. At most 600 are drawn; the quartiles use all.
+    Under the model the points fill the square evenly. At most 600 are drawn, and none with
+    `labels=False`; the quartiles use all.
 
     Examples
     --------
@@ -155,7 +161,7 @@ def residuals(fit: Fit | Diagnosis, *, ax: Axes | None = None) -> Axes:
     # Ties are broken at random, or a model with few distinct probabilities would draw stripes.
     shuffled = table.sample(frac=1, random_state=0).sort_values("predicted", kind="stable")
     residual, n = shuffled["residual"].to_numpy(float), len(table)
-    rank, shown, ax = (np.arange(n) + 0.5) / n, canvas.spaced(n, 600), canvas.axes(ax)
+    rank, shown, ax = (np.arange(n) + 0.5) / n, canvas.spaced(n, 600 * labels), canvas.axes(ax)
     ax.plot(rank[shown], residual[shown], ".", color=PALE if n > 150 else GREY, markersize=5)
     levels, bins = [0.25, 0.5, 0.75], np.array_split(np.arange(n), np.clip(n // 100, 2, 10))
     ax.hlines(levels, 0, 1, color=BLUE, linestyle="--", linewidth=1.1, label="Expected quartiles")
@@ -172,9 +178,9 @@ def _diagnosis(fit: Fit | Diagnosis) -> Diagnosis:
     if isinstance(fit, Diagnosis):
         return fit
     require_data(fit, "diagnose")
-    if "diagnosis" not in fit.derived:  # several plots of one fit share it
-        fit.derived["diagnosis"] = diagnose(fit)
-    return fit.derived["diagnosis"]
+    if fit not in _diagnoses:
+        _diagnoses[fit] = diagnose(fit)
+    return _diagnoses[fit]
 
 
 def _table(fit: Fit | Diagnosis, check: str, name: str) -> pd.DataFrame:

@@ -97,12 +97,13 @@ def sensitivity(
     return ax
 
 
-def usual_contrasts(fit: Fit, variables: Any) -> Any:
+def usual_contrasts(fit: Fit, variables: Any, exact: bool = True) -> Any:
     """The values to compare, for variables that are only named."""
     if isinstance(variables, dict):
         return variables
     return {
-        name: settings.compared_values(fit, name) for name in settings.predictors(fit, variables)
+        name: settings.compared_values(fit, name, exact)
+        for name in settings.predictors(fit, variables)
     }
 
 

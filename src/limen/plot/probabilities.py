@@ -27,6 +27,7 @@ def curves(
     variable: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
+    labels: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """The population probability with its 95% interval, the typical one, and the clusters' spread.
@@ -38,6 +39,8 @@ def curves(
         The predictor on the x axis; by default, the first. Of a factor, the first 12 levels.
     at : dict, optional
         Values of other predictors. The rest are at their mean or their commonest level.
+    labels : bool
+        Whether the axis may end at the exact extremes, which are the values of single rows.
     ax : Axes, optional
 
     Examples
@@ -50,7 +53,7 @@ def curves(
     require_fit(fit)
     name = settings.predictors(fit, variable)[0]
     continuous = settings.is_continuous(fit, name)
-    values = _range(fit, name) if continuous else settings.compared_values(fit, name)
+    values = _range(fit, name, labels) if continuous else settings.compared_values(fit, name)
     rows = settings.grid(fit, {name: values}, at)
     table, typical = predictions(fit, rows), fit.predict(rows, "typical")
     estimate, low, high = (table[k].to_numpy() for k in ("estimate", "conf_low", "conf_high"))
@@ -87,11 +90,11 @@ def curves(
     return ax
 
 
-def _range(fit: Fit, name: str) -> Any:
-    column = fit.require_design().data[name]
-    if column.dtype.kind == "M":
-        return pd.date_range(column.min(), column.max(), periods=60)
-    return np.linspace(column.min(), column.max(), 60)
+def _range(fit: Fit, name: str, exact: bool) -> Any:
+    low, high = settings.extremes(fit.require_design().data[name], exact)
+    if isinstance(low, pd.Timestamp):
+        return pd.date_range(low, high, periods=60)
+    return np.linspace(low, high, 60)
 
 
 def _spread(fit: Fit, frame: pd.DataFrame) -> Floats:

@@ -15,7 +15,8 @@ from limen.errors import LimenError, require_choice
 from limen.results.fit import Fit
 from limen.results.overview import row_weights
 
-MOST_LEVELS = 12
+MOST_LEVELS = 12  # as many as fit along an axis
+FEWEST_ROWS = 5  # behind a value that a shared page shows; a common rule of disclosure control
 
 
 def predictors(fit: Fit, names: Any = None) -> list[str]:
@@ -35,7 +36,24 @@ def is_continuous(fit: Fit, name: str) -> bool:
     return fit.structure.schema.variables[name].kind in ("numeric", "date")
 
 
-def compared_values(fit: Fit, name: str) -> list[Any]:
+def extremes(column: pd.Series, exact: bool = True) -> list[Any]:
+    """The least and greatest values. Unless `exact`, one that few rows have is rounded inward."""
+    ends = column.agg(["min", "max"]).tolist()
+    if exact or ends[0] == ends[1]:
+        return ends
+    origin, unit = 0, 1
+    if column.dtype.kind == "M":
+        origin, unit = pd.Timestamp(0, tz=ends[0].tz), pd.Timedelta(days=1)
+    low, high = ((end - origin) / unit for end in ends)
+    digits = 1 - int(np.floor(np.log10(high - low)))
+    inward = np.array([np.ceil(low * 10.0**digits), np.floor(high * 10.0**digits)]) / 10.0**digits
+    return [
+        end if (column == end).sum() >= FEWEST_ROWS else origin + round(x, digits) * unit
+        for end, x in zip(ends, inward.tolist(), strict=True)
+    ]
+
+
+def compared_values(fit: Fit, name: str, exact: bool = True) -> list[Any]:
     """A factor's first levels, 0 and 1, or the quartiles; if those are equal, the extremes."""
     if not is_continuous(fit, name):
         return list(fit.structure.schema.variables[name].levels[:MOST_LEVELS]) or [0, 1]
@@ -43,9 +61,9 @@ def compared_values(fit: Fit, name: str) -> list[Any]:
     column = design.data[name]
     order = np.argsort(column.to_numpy())
     weight = np.cumsum(row_weights(design.sample)[order])
-    least, low, high, most = column.iloc[
-        order[np.searchsorted(weight, np.array([0, 0.25, 0.75, 1]) * weight[-1])]
-    ].tolist()
+    quartiles = order[np.searchsorted(weight, np.array([0.25, 0.75]) * weight[-1])]
+    least, most = extremes(column, exact)
+    low, high = (min(max(x, least), most) for x in column.iloc[quartiles].tolist())
     low, high = (low, high) if low < high else (least, most)
     if isinstance(low, float) and low < high:
         # Round numbers read better, so long as the formula is sure to be defined at them.

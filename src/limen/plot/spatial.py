@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
 
 from limen._numerics.arrays import Floats
+from limen.effects import cases
 from limen.effects.predictions import predictions
 from limen.errors import LimenError, require_choice
 from limen.plot import canvas, settings
@@ -16,7 +19,9 @@ from limen.plot.canvas import BLUE, INK, PALE
 from limen.results.fit import Fit, require_fit
 
 FIELDS = ("exponential", "matern")
-_CELLS, _MOST_SITES = 4000, 1500
+_CELLS, _MOST_SITES = 4000, 1500  # chosen by eye, for a figure of this size
+_COARSE_CELLS = 900  # without labels: on a fine grid the uncertainty dips at each site
+_MOST_STRETCH = 50.0  # of latitude against longitude, which is unbounded at a pole
 _SHOWN = {
     "probability": ("estimate", "viridis", "Probability of the event"),
     "uncertainty": ("std_error", "cividis", "Standard error of the probability"),
@@ -29,11 +34,13 @@ def map(
     *,
     term: str | None = None,
     at: Mapping[str, Any] | None = None,
+    labels: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """The probability at each place, given what the data say about a field, or its uncertainty.
 
-    Other random terms are averaged over. A field in one coordinate gives a curve.
+    Other random terms are averaged over. A field in one coordinate gives a curve. Longitude and
+    latitude are drawn in the equirectangular projection, true to scale at the sites' mean latitude.
 
     Parameters
     ----------
@@ -45,6 +52,8 @@ def map(
     at : dict, optional
         Values of the predictors, of a third coordinate, and of the group of a field that has
         copies. By default they are typical values, and the group of the first row.
+    labels : bool
+        Whether to show where the sites are. If not, the grid is coarser and its limits rounded.
     ax : Axes, optional
 
     Examples
@@ -70,15 +79,27 @@ def map(
         data = data[data[name].astype(str) == str(at[name])]
     data = data if len(data) else fit.require_design().data
     sites = np.unique(data[list(names[:2])].to_numpy(float), axis=0)
-    stretch = 1 / np.cos(np.radians(sites[:, -1].mean())) if field.spec.lonlat else 1.0
-    edges = _edges(sites, stretch)
-    centres = [(edge[1:] + edge[:-1]) / 2 for edge in edges]
+    lonlat, stretch, west = field.spec.lonlat, 1.0, 0 if sites[:, 0].max() > 180 else -180
+    if lonlat:
+        stretch = min(1 / np.cos(np.radians(sites[:, 1].mean())), _MOST_STRETCH)
+        sites[:, 0] = _unwrap(sites[:, 0])
+    limits = _limits(sites, stretch, exact=labels)
+    if lonlat:
+        limits[0] = [west, west + 360] if np.ptp(limits[0]) > 360 else limits[0]
+        sites[:, 0] = (sites[:, 0] - limits[0, 0]) % 360 + limits[0, 0]
+        limits[1] = limits[1].clip(-90, 90)
+    for j, name in enumerate(names[:2]):
+        if name in cases.predictors(fit) and np.ptp(sites[:, j]):  # its log, say, must be defined
+            limits[j] = settings.extremes(pd.Series(sites[:, j]), labels)
+    centres = _centres(limits, stretch, _CELLS if labels else _COARSE_CELLS)
     places = {name: x.ravel() for name, x in zip(names, np.meshgrid(*centres), strict=False)}
+    if lonlat:
+        places[names[0]] = (places[names[0]] - west) % 360 + west
     table = predictions(fit, settings.grid(fit, places, at), target="specific", given=label)
     column, colours, title = _SHOWN[show]
     ax, values = canvas.axes(ax), table[column].to_numpy()
-    sites = sites[canvas.spaced(len(sites), _MOST_SITES)]
-    if len(edges) == 1:
+    sites = sites[canvas.spaced(len(sites), _MOST_SITES * labels)]
+    if len(centres) == 1:
         if show == "probability":
             ax.fill_between(centres[0], table["conf_low"], table["conf_high"], color=PALE)
         ax.plot(centres[0], values, color=BLUE)
@@ -86,29 +107,50 @@ def map(
         canvas.percent(ax.yaxis)
         canvas.name_axes(ax, names[0], title)
         return ax
-    extent = edges[0][0], edges[0][-1], edges[1][0], edges[1][-1]
+    extent = tuple(limits.ravel())
     surface = values.reshape(len(centres[1]), -1)
     image = ax.imshow(
         surface, colours, aspect=stretch, origin="lower", extent=extent, interpolation="bilinear"
     )
-    size = float(np.clip(30 / np.sqrt(len(sites)), 1.2, 3.5))
+    size = float(np.clip(30 / np.sqrt(len(sites) or 1), 1.2, 3.5))
     ax.plot(*sites.T, "o", markersize=size, mfc="white", mec=INK, mew=size / 7)
     side = "top" if surface.shape[1] > 1.4 * surface.shape[0] else "right"
     bar = ax.figure.colorbar(image, ax=ax, location=side, label=title, aspect=30)
     canvas.percent(bar.ax.xaxis if side == "top" else bar.ax.yaxis)
     ax.locator_params(nbins=5)
+    if lonlat and not west <= limits[0, 0] <= limits[0, 1] <= west + 360:
+        ax.xaxis.set_major_formatter(
+            FuncFormatter(lambda x, _: settings.value_text(round((x - west) % 360 + west, 9)))
+        )
     canvas.name_axes(ax, *names[:2])
     return ax
 
 
-def _edges(sites: Floats, stretch: float) -> list[Floats]:
-    """The edges of square cells that cover the sites, with a margin."""
+def _unwrap(longitudes: Floats) -> Floats:
+    """Rising longitudes, continued past the end of their range if that much shortens the map."""
+    gaps = np.diff(longitudes, append=longitudes[0] + 360)
+    if 360 - gaps.max() > 0.75 * np.ptp(longitudes):
+        return longitudes
+    return longitudes + 360 * (longitudes <= longitudes[gaps.argmax()])
+
+
+def _limits(sites: Floats, stretch: float, exact: bool) -> Floats:
+    """A row for each coordinate: the ends of a box, not too thin, that holds the sites."""
     scale = np.array([1.0, stretch])[: sites.shape[1]]
-    size = np.ptp(sites, axis=0) * scale
-    longest = size.max() or 1.0
-    size = np.maximum(size + 0.1 * longest, 0.3 * longest)
-    counts = np.ceil(size * np.sqrt(_CELLS / size.prod())) if len(size) > 1 else [200]
-    middle, half = (sites.min(axis=0) + sites.max(axis=0)) / 2, size / scale / 2
+    low, high = sites.min(axis=0), sites.max(axis=0)
+    longest = ((high - low) * scale).max() or 1.0
+    if not exact:  # or the box would give away the outermost sites
+        step = 10 ** np.floor(np.log10(longest / scale / 4))
+        low, high = np.floor(low / step) * step, np.ceil(high / step) * step
+        longest = ((high - low) * scale).max() or 1.0
+    half = np.maximum((high - low) * scale + 0.1 * longest, 0.3 * longest) / scale / 2
+    return np.column_stack([(low + high) / 2 - half, (low + high) / 2 + half])
+
+
+def _centres(limits: Floats, stretch: float, cells: int) -> list[Floats]:
+    """Along each coordinate, the centres of about so many square cells."""
+    size = np.ptp(limits, axis=1) * [1.0, stretch][: len(limits)]
+    counts = np.ceil(size * np.sqrt(cells / size.prod())) if len(size) > 1 else [cells // 20]
     return [
-        np.linspace(m - h, m + h, int(n) + 1) for m, h, n in zip(middle, half, counts, strict=True)
+        a + (b - a) * (np.arange(n) + 0.5) / n for (a, b), n in zip(limits, counts, strict=True)
     ]

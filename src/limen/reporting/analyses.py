@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from limen.diagnostics.clusters import unusual_message
 from limen.diagnostics.diagnose import Diagnosis, diagnose
 from limen.diagnostics.sensitivity import sensitivity
+from limen.effects import cases
 from limen.effects.comparisons import avg_comparisons
 from limen.effects.icc import icc
-from limen.errors import LimenError
 from limen.plot import settings
 from limen.plot.differences import usual_contrasts
-from limen.reporting.blocks import Text, attempt
+from limen.reporting.blocks import Omitted, Text, attempt
 from limen.results.fit import Fit
 
 MOST_FEATURED = 5
@@ -28,6 +29,7 @@ WITHOUT_DATA = "The model was saved without its data. Save it with data=True to 
 class Analyses:
     fit: Fit
     variables: list[str] | None
+    labels: bool
     refit: bool
     seed: int
     progress: bool
@@ -37,8 +39,9 @@ class Analyses:
         """Every predictor's average differences, with the `low` and `high` values compared."""
 
         def work() -> pd.DataFrame:
-            self.require_data()
-            values = usual_contrasts(self.fit, None)
+            if not cases.predictors(self.require_data()):
+                raise Omitted("The model has no predictors.")
+            values = usual_contrasts(self.fit, None, exact=self.labels)
             pairs = [(first, other) for first, *rest in values.values() for other in rest]
             low, high = (pd.Series(side, dtype=object) for side in zip(*pairs, strict=True))
             return avg_comparisons(self.fit, values).assign(low=low, high=high)
@@ -65,13 +68,17 @@ class Analyses:
 
     @cached_property
     def diagnosis(self) -> Diagnosis | Text:
-        return attempt("Checks", lambda: diagnose(self.require_data(), self.seed))
+        def work() -> Diagnosis:
+            result = diagnose(self.require_data(), self.seed)
+            return result if self.labels else _anonymous(result, self.fit)
+
+        return attempt("Checks", work)
 
     @cached_property
     def sensitivity(self) -> pd.DataFrame | Text:
         def work() -> pd.DataFrame:
             if not self.refit:
-                raise LimenError("It was not asked for.")
+                raise Omitted("It was not asked for.")
             values = {row.term: [row.low, row.high] for row in self.featured.itertuples()}
             fit = self.require_data()
             quick = ["t", "skew", "mixture"] if self.skips_mass_points else None
@@ -87,8 +94,24 @@ class Analyses:
 
     def require_data(self) -> Fit:
         if self.fit.design is None:
-            raise LimenError(WITHOUT_DATA)
+            raise Omitted(WITHOUT_DATA)
         return self.fit
+
+
+def _anonymous(result: Diagnosis, fit: Fit) -> Diagnosis:
+    """Without the table of clusters, their names, bins of few outcomes, or the ends of bins."""
+    checks, tables = result.checks.copy(), dict(result.tables)
+    clusters = tables.pop("clusters", None)
+    if clusters is not None and clusters["unusual"].any():
+        checks.loc[checks["check"] == "clusters", "message"] = unusual_message(clusters, False)
+    if (bins := tables.get("calibration")) is not None:
+        dates = [name for name, v in fit.structure.schema.variables.items() if v.kind == "date"]
+        period = (bins.groupby("variable").cumcount() + 1).map("period {}".format)
+        names = bins["bin"].mask(bins["value"].notna(), bins["value"].map("{:.3g}".format))
+        tables["calibration"] = bins.assign(bin=names.mask(bins["variable"].isin(dates), period))
+    for name in {"calibration", "link"} & set(tables):
+        tables[name] = tables[name][tables[name]["n"] >= settings.FEWEST_ROWS]
+    return replace(result, checks=checks, tables=tables)
 
 
 def records(table: pd.DataFrame) -> list[Any]:

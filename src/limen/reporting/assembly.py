@@ -87,23 +87,25 @@ def report(
     }
     usual: dict[str, Any] = {"labels": False, "sensitivity": True, "seed": 0}
     arguments = {name: value for name, value in given.items() if value != usual.get(name)}
-    found, parts = Analyses(fit, names, sensitivity, seed, progress), []
+    found, parts = Analyses(fit, names, bool(labels), sensitivity, seed, progress), []
     with status.showing(progress):
         for heading, work in (
             ("Effects", partial(effects, found)),
             ("Model", partial(model, found)),
-            ("Checks", lambda: checks(found.diagnosis)),
+            ("Checks", partial(checks, found)),
             ("Sensitivity", partial(other_models, found)),
             ("Methods", partial(methods, found, arguments)),
             ("Findings", partial(findings, found)),
         ):
             status.report(f"writing the report: {heading.lower()}")
             parts.append(Part(heading.lower(), heading, gather(heading, work)))
-    write_atomically(path, _render(fit, title, [parts[-1], *parts[:-1]]), inputs=inputs)
+    write_atomically(
+        path, _render(fit, title, found.labels, [parts[-1], *parts[:-1]]), inputs=inputs
+    )
     return Path(path).expanduser()
 
 
-def _render(fit: Fit, title: str | None, parts: list[Part]) -> str:
+def _render(fit: Fit, title: str | None, labels: bool, parts: list[Part]) -> str:
     schema = fit.structure.schema
     kind = f"{fit.link.capitalize()} {'mixed model' if schema.random else 'regression'}"
     groups = {":".join(t.group): schema.n_levels(i) for i, t in enumerate(schema.random) if t.group}
@@ -123,5 +125,6 @@ def _render(fit: Fit, title: str | None, parts: list[Part]) -> str:
         formula=" ".join(fit.formula.splitlines()),
         subtitle=" · ".join(filter(None, facts)),
         version=__version__,
+        labels=labels,
         parts=parts,
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from limen.errors import LimenError, warn
+from limen.errors import LimenError, LimitError, warn
 from limen.results.summary import Section
 
 T = TypeVar("T")
@@ -20,6 +20,7 @@ class Text:
     lead: str = ""
     style: str = "plain"  # or "warning", "missing", "note", "fact", "code"
     items: tuple[str, ...] = ()  # a list under the paragraph
+    quoted: str = ""  # an error's text, which may hold values of the data and so needs labels=True
 
 
 @dataclass(frozen=True)
@@ -59,18 +60,24 @@ class Part:
     blocks: list[Block] = field(default_factory=list)
 
 
+class Omitted(LimenError):
+    """The report's own reason for leaving a part out, which holds nothing from the data."""
+
+
 def attempt(what: str, work: Callable[[], T]) -> T | Text:
     """The result, or a paragraph that says why there is none. One part never costs the page."""
     try:
         return work()
     except TimeoutError:  # a caller's alarm, which must stop the page as Ctrl-C does
         raise
+    except (Omitted, LimitError) as error:
+        return Text(str(error), f"{what}: not available.", "missing")
     except LimenError as error:
         reason = str(error)
     except Exception as error:  # the fit may have taken an hour
         reason = f"It failed unexpectedly ({type(error).__name__}: {error})."
         warn(f"The report lacks a part: {what}. {reason}")
-    return Text(reason, f"{what}: not available.", "missing")
+    return Text("", f"{what}: not available.", "missing", quoted=reason)
 
 
 def gather(what: str, work: Callable[[], list[Block]]) -> list[Block]:

@@ -9,8 +9,10 @@ from typing import Any
 
 from limen import plot
 from limen.diagnostics.calibration import OVERALL
+from limen.diagnostics.clusters import most_unusual
 from limen.diagnostics.diagnose import CAUTION, Diagnosis
 from limen.reporting import words
+from limen.reporting.analyses import Analyses
 from limen.reporting.blocks import Block, Card, Table, Text, gather
 from limen.reporting.drawing import picture
 from limen.results.summary import Section
@@ -30,7 +32,8 @@ _READING = (
 )
 
 
-def checks(result: Diagnosis | Text) -> list[Block]:
+def checks(found: Analyses) -> list[Block]:
+    result = found.diagnosis
     if isinstance(result, Text):
         return [result]
     cards = []
@@ -38,10 +41,12 @@ def checks(result: Diagnosis | Text) -> list[Block]:
         verdict = f"{'Flagged' if flagged else 'Not flagged'}, {words.p_value(p)}"
         evidence = gather(TITLES[name], partial(_EVIDENCE[name], result))
         cards.append(Card(TITLES[name], verdict, flagged, message, evidence))
-    message = "Under the model, the points fill the square evenly and the quartiles lie level."
-    caption = "Where each outcome falls among its simulations."
-    drawn = picture("Residuals by risk", caption, partial(plot.residuals, result))
-    cards.append(Card("Quantile residuals", "", False, message, [drawn]))
+    if len(result.residuals):
+        message = "Under the model, the residuals are uniform and their quartiles lie level."
+        caption = "Where the outcomes fall among their simulations."
+        draw = partial(plot.residuals, result, labels=found.labels)
+        drawn = picture("Residuals by risk", caption, draw)
+        cards.append(Card("Quantile residuals", "", False, message, [drawn]))
     cards.sort(key=lambda card: len(card.blocks) == 1)  # the narrow ones pair up
     skipped = [
         Text(reason, f"{TITLES[name]}: does not apply.", "missing")
@@ -52,8 +57,8 @@ def checks(result: Diagnosis | Text) -> list[Block]:
 
 def _calibration(result: Diagnosis) -> list[Block]:
     caption = "Rows are grouped by their population probability."
-    blocks = [picture("Overall", caption, partial(plot.calibration, result))]
-    table = result.tables["calibration"]
+    table, overall = result.tables["calibration"], partial(plot.calibration, result, OVERALL)
+    blocks = [picture("Overall", caption, overall)]
     table = table[table["variable"] != OVERALL]
     if len(table):
         gap = (table["observed"] - table["predicted"]) / (table["band_high"] - table["band_low"])
@@ -73,9 +78,7 @@ def _by_term(
 def _clusters(result: Diagnosis) -> list[Block]:
     caption = "How many clusters have each number or share of events."
     blocks = _by_term(plot.clusters, result, "cluster_counts", caption)
-    table = result.tables["clusters"]
-    unusual = table[table["unusual"]].sort_values("score", key=abs, ascending=False)
-    if len(unusual):
+    if "clusters" in result.tables and len(unusual := most_unusual(result.tables["clusters"])):
         rows = [
             [f"{r.term} {r.level}", f"{r.n:,}", f"{r.observed:,}", _expected(r)]
             for r in unusual.head(_MOST_ROWS).itertuples()

@@ -27,7 +27,9 @@ def effects(found: Analyses) -> list[Block]:
     table = found.effects
     blocks: list[Block] = [table] if isinstance(table, Text) else _differences(found.fit, table)
     blocks += gather("Curves", lambda: _curves(found))
-    return blocks + (gather("Maps", lambda: _maps(found.fit)) if found.fit.design else [])
+    return blocks + (
+        gather("Maps", lambda: _maps(found.fit, found.labels)) if found.fit.design else []
+    )
 
 
 def _differences(fit: Fit, table: pd.DataFrame) -> list[Block]:
@@ -74,7 +76,8 @@ def _curves(found: Analyses) -> list[Block]:
         title = f"Probability by {name}" + "".join(
             f", at {k} = {settings.value_text(v)}" for k, v in at.items()
         )
-        blocks.append(picture(title, caption, partial(plot.curves, fit, name, at=at)))
+        draw = partial(plot.curves, fit, name, at=at, labels=found.labels)
+        blocks.append(picture(title, caption, draw))
     return blocks
 
 
@@ -105,10 +108,14 @@ def _held(fit: Fit, varied: list[str], at: dict[Any, Any]) -> str:
     return f"Holding {words.series(held)}." if held else ""
 
 
-def _maps(fit: Fit) -> list[Block]:
+def _maps(fit: Fit, labels: bool) -> list[Block]:
     blocks: list[Block] = []
     for term, rows in zip(fit.structure.terms, fit.require_design().sample.rows.terms, strict=True):
         if term.spec.kind not in FIELDS:
+            continue
+        if term.spec.group and not labels:
+            reason = "It would show a single group, and so needs labels=True."
+            blocks.append(Text(reason, f"Map of {term.label}: left out.", "missing"))
             continue
         held = _held(fit, list(term.spec.effects), {})
         first = [f"{g} = {fit.require_design().data[g].iloc[0]}" for g in term.spec.group]
@@ -117,12 +124,9 @@ def _maps(fit: Fit) -> list[Block]:
         size = np.ptp(rows.values, axis=0)
         flat = 5 * (len(size) > 1 and size[0] > 2.5 * size[1])
         for show, caption in (
-            ("probability", f"Given the data at the marked sites. {held}"),
-            (
-                "uncertainty",
-                "From what is unknown of both the field and the parameters.",
-            ),
+            ("probability", f"Given the data at the {'marked ' * labels}sites. {held}"),
+            ("uncertainty", "From what is unknown of both the field and the parameters."),
         ):
-            draw = partial(plot.map, fit, show, term=term.label)
+            draw = partial(plot.map, fit, show, term=term.label, labels=labels)
             blocks.append(picture(f"Map of the {show}", caption, draw, flat))
     return blocks

@@ -25,8 +25,11 @@ def methods(found: Analyses, arguments: dict[str, Any]) -> list[Block]:
 
 
 def data_name(fit: Fit) -> str | None:
-    """The data file's name. Its folder may name a person or a project, and stays private."""
-    name = os.path.basename(fit.sources[0]) if fit.sources else None
+    """The data file's name. Its folder may name a person or a project, and stays private.
+
+    A loaded model has no estimate, and its source is the model's own file.
+    """
+    name = os.path.basename(fit.sources[0]) if fit.sources and fit.estimate else None
     return None if name == "-" else name
 
 
@@ -44,8 +47,9 @@ def _model(fit: Fit) -> list[str]:
         sentences.append(
             f"We left out {left}; values were missing in {words.series(info.dropped)}."
         )
-    for option, meaning in ("weights", "Rows had frequency"), ("cluster_weights", "Clusters had"):
-        sentences += [f"{meaning} weights."] * (option in info.options)
+    if {"weights", "cluster_weights"} & set(info.options):
+        kind = fit.design and ("sampling" if fit.design.sample.sampling else "frequency")
+        sentences.append(f"The data had {kind} weights." if kind else "The data were weighted.")
     return sentences
 
 

@@ -31,7 +31,9 @@ def model(found: Analyses) -> list[Block]:
             f"Random {'effects' if effect == 'Intercept' else f'slopes of {effect}'} for {label}"
         )
         caption = "Posterior means in rising order, with 95% intervals."
-        plots.append(picture(title, caption, partial(plot.random_effects, fit, label, effect)))
+        draw = partial(plot.random_effects, fit, label, effect, labels=found.labels)
+        if fit.design or found.labels:
+            plots.append(picture(title, caption, draw))
     for term in lagged[:_MOST_PLOTS] if fit.design else ():
         caption = (
             "Correlation of the random terms (field), of the latent liabilities, and of the yes/no "

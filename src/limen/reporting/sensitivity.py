@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from limen import plot
@@ -18,13 +19,13 @@ def sensitivity(found: Analyses) -> list[Block]:
     if isinstance(table, Text):
         return [table]
     models = table.drop_duplicates(["link", "distribution"])
-    rows, remarks, fitted = [], dict[str, list[str]](), " ".join(found.fit.notes)
+    rows, remarks = [], dict[tuple[str, bool], list[str]]()
     for name, row in zip(model_names(models), models.to_dict("records"), strict=True):
         numbers = row["loglik"], row["aic"], row["aic"] - models["aic"].min()
         cells = (words.decimal(x, places=1) for x in numbers)
         rows.append([name + " (fitted)" * row["fitted"], *cells])
-        if row["note"] not in fitted:
-            remarks.setdefault(row["note"], []).append(name)
+        if row["note"] not in ("", *found.fit.notes, " ".join(found.fit.notes)):
+            remarks.setdefault((row["note"], math.isnan(row["loglik"])), []).append(name)
     header = ["model", "log-likelihood", "AIC", "above lowest"]
     note = (
         "A lower AIC is a better fit. A conclusion that changes from one model to the next rests "
@@ -40,4 +41,7 @@ def sensitivity(found: Analyses) -> list[Block]:
     caption = "With 95% intervals. The square is the fitted model."
     for title, part in parts or [("Average probability", table)]:
         blocks.append(picture(title, caption, partial(plot.sensitivity, part), len(part)))
-    return blocks + [Text(note, f"{'; '.join(names)}:", "note") for note, names in remarks.items()]
+    for (note, failed), names in remarks.items():
+        text, quoted = ("not fitted. ", note) if failed else (note, "")
+        blocks.append(Text(text, f"{'; '.join(names)}:", "note", quoted=quoted))
+    return blocks
