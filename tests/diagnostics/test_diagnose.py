@@ -88,7 +88,7 @@ def test_independence_matches_a_fit_with_the_means_added():
 def test_one_step_agrees_with_a_full_refit(monkeypatch):
     fit = limen.fit(*study(groups=1000, seed=3)[::-1])
     full = p_values(fit)
-    monkeypatch.setattr("limen.diagnostics.extension._LARGE", 0)
+    monkeypatch.setattr("limen.diagnostics.extension._ONE_STEP_ROWS", 0)
     assert not p_values(fit).equals(full)
     np.testing.assert_allclose(p_values(fit), full, atol=0.02)
 

@@ -10,8 +10,7 @@ from scipy import special, stats
 from limen import LimenError, LimenWarning, field_correlation, pair, response_correlation_matrix
 from limen.families import LINKS
 from limen.liability.pair import pair_distribution
-from limen.liability.pair_quadrature import _integrate, integrated_cells
-from limen.liability.pair_series import series_covariance
+from limen.liability.pair_integrals import _integrate, integrated_cells, series_covariance
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 every_link = pytest.mark.parametrize("link", LINKS)

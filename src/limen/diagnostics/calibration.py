@@ -1,22 +1,32 @@
-"""Observed proportions against population probabilities."""
+"""Observed proportions against population probabilities.
+
+Events are summed in bins, as by Hosmer and Lemeshow (1980). Their quadratic form (O - E)' V^-1
+(O - E) takes E, V and its distribution from the replicates, since rows are not independent.
+"""
 
 import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats, Ints, starts_of
-from limen.diagnostics.evidence import Evidence
-from limen.diagnostics.finding import DoesNotApply, Finding
-from limen.diagnostics.ranks import discrepancy, envelope, worst
+from limen.diagnostics.reference_set import ReferenceSet
 from limen.diagnostics.replicates import Replicates, quantile_bins
+from limen.diagnostics.significance import (
+    CheckResult,
+    DoesNotApply,
+    discrepancy,
+    envelope,
+    max_test,
+)
 from limen.effects.cases import ACTIVE_ROLES
 
 OVERALL = "(overall)"
-_MOST_LEVELS = 12
+_MOST_LEVELS = 12  # as many as fit along an axis
+_BIN_SIZE, _BIN_COUNTS = 30, (4, 10)  # outcomes in a bin, by judgement; at most the usual deciles
 
 
-def check_calibration(evidence: Evidence) -> Finding:
+def check_calibration(reference: ReferenceSet) -> CheckResult:
     """Bin the rows by probability and by each covariate, and test the worst binning."""
-    data = evidence.data
+    data = reference.data
     trials, binnings = data.sample.trials, _binnings(data)
     totals = data.totals(*(bins for bins, _, _ in binnings.values())).astype(float)
     cuts = starts_of(np.array([len(labels) for _, _, labels in binnings.values()]))
@@ -29,12 +39,12 @@ def check_calibration(evidence: Evidence) -> Finding:
         table = {**front, "n": n.astype(int), **envelope(events / n[:, None])}
         table["predicted"] = np.bincount(bins, trials * data.probability) / n
         tables.append(pd.DataFrame(table))
-        tests.append(discrepancy(events, evidence.scores))
+        tests.append(discrepancy(events, reference.scores))
     if len(totals) == 1:
         raise DoesNotApply("The model gives every row the same probability.")
-    p_value, which = worst(tests)
+    p_value, which = max_test(tests)
     where = f"across the range of {list(binnings)[which]}" if which else "from low to high risk"
-    return Finding(
+    return CheckResult(
         p_value,
         f"Observed proportions depart from the population probabilities {where}, so a curve or "
         "an interaction may be missing.",
@@ -47,7 +57,7 @@ def check_calibration(evidence: Evidence) -> Finding:
 def _binnings(data: Replicates) -> dict[str, tuple[Ints, Floats, list[str]]]:
     """By variable: each row's bin and value, and the bins' labels."""
     frame = data.fit.require_design().data
-    count = int(np.clip(data.sample.trials.sum() // 30, 4, 10))
+    count = int(np.clip(data.sample.trials.sum() // _BIN_SIZE, *_BIN_COUNTS))
     found = {OVERALL: _ranges(data.probability.round(12), count)}
     for name, variable in data.fit.structure.schema.variables.items():
         if not ACTIVE_ROLES & set(variable.roles):

@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 
 from limen._numerics.seeds import generator
+from limen.diagnostics.added_variables import check_independence, check_link
+from limen.diagnostics.autocorrelation import check_correlation
 from limen.diagnostics.calibration import check_calibration
-from limen.diagnostics.clusters import check_clusters
-from limen.diagnostics.correlation import check_correlation
-from limen.diagnostics.evidence import Evidence
-from limen.diagnostics.finding import DoesNotApply, Finding
-from limen.diagnostics.independence import check_independence
-from limen.diagnostics.link import check_link
+from limen.diagnostics.event_counts import check_clusters
 from limen.diagnostics.normality import check_normality
+from limen.diagnostics.reference_set import ReferenceSet
 from limen.diagnostics.replicates import Replicates
+from limen.diagnostics.significance import CheckResult, DoesNotApply
 from limen.errors import LimenError
 from limen.results.fit import Fit
 from limen.results.summary import Section, Summary
@@ -28,7 +27,7 @@ CAUTION = (
     "A check that is not flagged does not prove its assumption. Each flags up to about 5% of "
     "correct models, and one fault can set off several."
 )
-_SIMULATED: dict[str, Callable[[Evidence], Finding]] = {
+_SIMULATED: dict[str, Callable[[ReferenceSet], CheckResult]] = {
     "calibration": check_calibration,
     "clusters": check_clusters,
     "correlation": check_correlation,
@@ -127,19 +126,19 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
     require_data(fit, "diagnose")
     # A child stream, lest data that were themselves simulated from this seed reappear.
     rng = generator(seed).spawn(1)[0]
-    evidence, residuals = None, pd.DataFrame(columns=["row", "predicted", "residual"])
+    reference, residuals = None, pd.DataFrame(columns=["row", "predicted", "residual"])
     reasons, findings = {}, {}
     try:
-        evidence = Evidence.of(Replicates.of(fit, rng))
-        residuals = _residuals(evidence.data)
+        reference = ReferenceSet.of(Replicates.of(fit, rng))
+        residuals = _residuals(reference.data)
     except DoesNotApply as reason:
         reasons = dict.fromkeys(_SIMULATED, str(reason))
     for name in CHECKS:
         try:
             if name in _REFITTED:
                 findings[name] = _REFITTED[name](fit)
-            elif evidence is not None:
-                findings[name] = _SIMULATED[name](evidence)
+            elif reference is not None:
+                findings[name] = _SIMULATED[name](reference)
         except DoesNotApply as reason:
             reasons[name] = str(reason)
     rows = [(name, found.p_value, found.flagged, found.message) for name, found in findings.items()]
@@ -157,6 +156,7 @@ def require_data(fit: Fit, function: str) -> None:
 
 
 def _residuals(data: Replicates) -> pd.DataFrame:
+    """Randomised quantile residuals (Dunn and Smyth 1996), from the replicates."""
     observed = data.events[:, :1]
     sides = data.events < observed, data.events == observed
     below, ties = (side.view(np.uint8).sum(axis=1, dtype=np.uint16) for side in sides)

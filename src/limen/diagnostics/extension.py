@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 
 from limen._numerics.arrays import Floats
 from limen._numerics.whitening import whiten
-from limen.diagnostics.finding import LEVEL, DoesNotApply, refuse_sampling_weights
+from limen.diagnostics.significance import LEVEL, DoesNotApply, refuse_sampling_weights
 from limen.errors import IdentificationError
 from limen.estimation.estimate import estimate
 from limen.estimation.mixed import estimate_mixed, height
@@ -21,7 +21,7 @@ from limen.integration.problem import Problem
 from limen.integration.quadrature.mixed import Mixing
 from limen.results.fit import Fit
 
-_LARGE = 20_000
+_ONE_STEP_ROWS = 20_000  # above which a refit is slow enough to try one Newton step first
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def extend(fit: Fit, columns: Floats) -> Extension:
             found = estimate_mixed(Mixing(MixedProblem.around(problem, family)), start, penalty)
         else:
             integrator = choose_integrator(problem, method, options.get("solver", "auto"))
-            plain = len(sample) > _LARGE and not penalty and not base.held.any()
+            plain = len(sample) > _ONE_STEP_ROWS and not penalty and not base.held.any()
             if plain and (near := _one_step(integrator, start, columns.shape[1])):
                 return near
             found = estimate(integrator, start, penalty, warm=True)

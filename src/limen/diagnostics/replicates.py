@@ -1,4 +1,4 @@
-"""The data beside many data sets simulated from the fit."""
+"""The data beside a parametric bootstrap: data sets simulated from the fit, with new effects."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints, distinct, inner, starts_of, sum_by, summing
-from limen.diagnostics.finding import DoesNotApply, refuse_sampling_weights
+from limen.diagnostics.significance import DoesNotApply, refuse_sampling_weights
 from limen.formula import Sample, TermRows
 from limen.integration.clusters import write_out
 from limen.model import prediction
@@ -18,7 +18,8 @@ from limen.model.simulation import simulate
 from limen.results.fit import Fit
 
 _CELLS = 4_000_000  # rows times data sets that are held as floats at once
-_MOST_COPIES = 1_000_000
+_MOST_COPIES = 1_000_000  # rows that cluster weights may stand for
+_DATA_SETS = {500: 1000, 20_000: 400, 300_000: 200, np.inf: 100}  # by rows, to bound the time
 _REMEDY = "Use fewer rows."
 
 
@@ -40,7 +41,7 @@ class Replicates:
     def of(cls, fit: Fit, rng: np.random.Generator) -> Replicates:
         sample, source = unweighted(fit.require_design().sample)
         n = len(sample)
-        count = 1000 if n <= 500 else 400 if n <= 20_000 else 200 if n <= 300_000 else 100
+        count = next(count for most, count in _DATA_SETS.items() if n <= most)
         kind = np.min_scalar_type(int(sample.trials.max()))
         memory.require((kind.itemsize + 4) * n * count, f"Checking {n:,} rows", _REMEDY)
         events, step = np.empty((n, count), kind), max(_CELLS // n, 1)

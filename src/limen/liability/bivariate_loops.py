@@ -2,7 +2,8 @@
 
 Both variables are turned so that their rarer side is `X > h` and `Y > k`, with `h >= k >= 0`. The
 ray from the origin through the corner `(h, k)` then cuts the quadrant into two wedges. A wedge is
-the complement of Owen's T function, evaluated directly so that nothing cancels in the tails.
+the complement of Owen's T function (Owen 1956, Annals of Mathematical Statistics 27), evaluated
+directly so that nothing cancels in the tails.
 """
 
 import itertools
@@ -27,7 +28,8 @@ def _reciprocal_series(n: int) -> Floats:
 _RECIPROCAL = _reciprocal_series(19)
 _ODD = 1.0 / (2.0 * np.arange(19) + 1.0)
 _LAGUERRE_NODES, _LAGUERRE_WEIGHTS = np.polynomial.laguerre.laggauss(14)
-_SWITCH = 21.0  # squared distance of the corner at which Laguerre's rule takes over
+_LAGUERRE_RADIUS = 21.0  # squared distance of the corner at which Laguerre's rule takes over
+_NEAR_ONE = 0.9998  # correlation beyond which the wedges cancel, and series replace them
 
 
 @inline
@@ -44,25 +46,25 @@ def _wedge(h: Lanes, mills_h: Lanes, m: Lanes) -> Lanes:
     near, far = minimum(h, m), maximum(h, m)
     square, thin = far * far, splat(0.0)
     radius = square + near * near
-    if any_lane(radius < _SWITCH):
+    if any_lane(radius < _LAGUERRE_RADIUS):
         # Moments of 1 / y^2 beyond `far`, by a recurrence that is stable near the origin.
         moment, power = 1.0 - far * where(mirrored, mills_h, mills_m), near / far
         ratio, thin = power * power, power * moment * _RECIPROCAL[0]
         for j in range(1, len(_RECIPROCAL)):
             moment, power = _ODD[j] - square * _ODD[j] * moment, power * ratio
             thin += _RECIPROCAL[j] * power * moment
-    if any_lane(radius >= _SWITCH):
+    if any_lane(radius >= _LAGUERRE_RADIUS):
         top, bottom = splat(0.0), splat(1.0)
         for j in range(len(_LAGUERRE_NODES)):  # one running fraction saves the divisions
             shift = 2.0 * _LAGUERRE_NODES[j]
             divisor = (radius + shift) * sqrt(square + shift)
             top, bottom = top * divisor + _LAGUERRE_WEIGHTS[j] * bottom, bottom * divisor
-        thin = where(radius < _SWITCH, thin, near * top / bottom)
+        thin = where(radius < _LAGUERRE_RADIUS, thin, near * top / bottom)
     return where(mirrored, mills_h * mills_m - thin, thin)
 
 
 @inline
-def _sliver(h: Lanes, k: Lanes, u: Lanes) -> Lanes:
+def _discordant_near_one(h: Lanes, k: Lanes, u: Lanes) -> Lanes:
     """P(X > h, Y < k) for r near 1: the density's integral over [r, 1], as a series in u^2."""
     m = minimum(0.5 * (h - k) / u, 60.0)
     rate = 0.125 * (h + k) * (h + k) * u * u
@@ -76,7 +78,7 @@ def _sliver(h: Lanes, k: Lanes, u: Lanes) -> Lanes:
 
 
 @routine
-def _narrow_band(low: Lanes, high: Lanes, difference: Lanes) -> Lanes:
+def _normal_interval(low: Lanes, high: Lanes, difference: Lanes) -> Lanes:
     """Phi(high) - Phi(low): the given difference, or a series where that has cancelled."""
     width, middle = high - low, 0.5 * (low + high)
     w, c = width * width, middle * middle
@@ -135,20 +137,20 @@ def normal_quadrants(start: int, stop: int, a: Floats, b: Floats, r: Floats, out
             where(behind, tail_h - direct, direct),
             where(behind, direct, tail_h - direct),
         )
-        close = (rho > 0.9998) & (h * h - k * k < 8.0)
+        close = (rho > _NEAR_ONE) & (h * h - k * k < 8.0)
         if any_lane(close):
             u = sqrt(maximum((1.0 - rho) / (1.0 + rho), 1e-30))
-            only_h = where(close, _sliver(h, k, u), only_h)
+            only_h = where(close, _discordant_near_one(h, k, u), only_h)
         both = where(rho >= 1.0, tail_h, where(rho <= -1.0, 0.0, both))
         only_h = where(rho >= 1.0, 0.0, where(rho <= -1.0, tail_h, only_h))
         both, only_h = minimum(maximum(both, 0.0), tail_h), minimum(maximum(only_h, 0.0), tail_h)
 
         # The other two quadrants are sums of positive parts: the lower Frechet bound and the above.
         gap, outside = tail_k - tail_h, (1.0 - tail_k) - tail_h
-        if any_lane((abs(rho) > 0.9998) & (h - k < 0.02)):
-            gap = where(rho > 0.9998, _narrow_band(k, h, gap), gap)
-            centre = _narrow_band(-minimum(abs(x), abs(y)), maximum(abs(x), abs(y)), outside)
-            outside = where(rho < -0.9998, centre, outside)
+        if any_lane((abs(rho) > _NEAR_ONE) & (h - k < 0.02)):
+            gap = where(rho > _NEAR_ONE, _normal_interval(k, h, gap), gap)
+            centre = _normal_interval(-minimum(abs(x), abs(y)), maximum(abs(x), abs(y)), outside)
+            outside = where(rho < -_NEAR_ONE, centre, outside)
         only_k, neither = minimum(gap + only_h, tail_k), minimum(outside + both, 1.0 - tail_k)
         independent = (abs(rho) <= 0.0) | (h >= 40.0)
         both = where(independent, tail_h * tail_k, both)

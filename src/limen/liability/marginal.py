@@ -1,4 +1,7 @@
-"""From a conditional predictor to the population-averaged probability, and back."""
+"""From a conditional predictor to the population-averaged probability, and back.
+
+p = E F(eta + U), with U normal (Zeger, Liang and Albert 1988, Biometrics 44).
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -67,9 +70,9 @@ def marginal_predictor(
         return arguments.result(eta / np.sqrt(1.0 + variance))
     p, q = link.average_tails(eta, variance)
     predictor = np.where(variance == 0, eta, link.quantile_of_tails(p, q))
-    remote = (np.minimum(p, q) < 1e-280) & np.isfinite(eta) & (variance > 0)
-    if remote.any():
-        predictor[remote] = _remote_predictor(link, eta[remote], variance[remote])
+    underflows = (np.minimum(p, q) < 1e-280) & np.isfinite(eta) & (variance > 0)
+    if underflows.any():
+        predictor[underflows] = _tail_predictor(link, eta[underflows], variance[underflows])
     return arguments.result(predictor)
 
 
@@ -92,7 +95,7 @@ def conditional_predictor(
     return arguments.result(get_link(link).inverse_average(p, variance))
 
 
-def _remote_predictor(link: Link, eta: Floats, variance: Floats) -> Floats:
+def _tail_predictor(link: Link, eta: Floats, variance: Floats) -> Floats:
     """The marginal predictor where the rarer outcome's probability underflows, from its log."""
     sign, sd = -np.sign(eta), np.sqrt(variance)
 
@@ -101,18 +104,18 @@ def _remote_predictor(link: Link, eta: Floats, variance: Floats) -> Floats:
         log_probabilities(link.code, x, sign, *out)
         return out
 
-    # Bisect for the peak of the integrand, which lies between eta and just past zero.
+    # Bisect for the mode of the integrand, which lies between eta and just past zero.
     near, far = eta, sign * 50.0
     for _ in range(80):
-        peak = 0.5 * (near + far)
-        rising = sign * (variance * log_tail(peak)[1] - (peak - eta)) > 0
-        near, far = np.where(rising, peak, near), np.where(rising, far, peak)
-    value, slope, curvature = log_tail(peak)
-    centre = np.where(sd < 1e-3, sd * slope, (peak - eta) / sd)
+        mode = 0.5 * (near + far)
+        rising = sign * (variance * log_tail(mode)[1] - (mode - eta)) > 0
+        near, far = np.where(rising, mode, near), np.where(rising, far, mode)
+    value, slope, curvature = log_tail(mode)
+    centre = np.where(sd < 1e-3, sd * slope, (mode - eta) / sd)
     step = np.maximum(0.25 / np.sqrt(1.0 + variance * (curvature + 1.0)), 1e-3)
     total, count = np.full(len(eta), -np.inf), min(int(9.0 / step.min()), 9000)
     for k in range(-count, count + 1):
-        term = log_tail(peak + sd * k * step)[0] - 0.5 * (centre + k * step) ** 2
+        term = log_tail(mode + sd * k * step)[0] - 0.5 * (centre + k * step) ** 2
         total = np.logaddexp(total, term)
     target = total + np.log(step / np.sqrt(2.0 * np.pi))
 

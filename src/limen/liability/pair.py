@@ -1,4 +1,8 @@
-"""From two values of a Gaussian field to the joint distribution of their binary outcomes."""
+"""From two values of a Gaussian field to the joint distribution of their binary outcomes.
+
+P11 = E F(eta1 + U1) F(eta2 + U2). Under probit it is Phi2(eta1 / s1, eta2 / s2; r), where
+s^2 = 1 + var U and r is the liabilities' correlation (Ashford and Sowden 1970, Biometrics 26).
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +15,7 @@ from limen.families import Link, get_link
 from limen.liability import arguments
 from limen.liability.arguments import Numbers
 from limen.liability.cells import Cells, Margins, normal_cells
-from limen.liability.pair_quadrature import integrated_cells
+from limen.liability.pair_integrals import integrated_cells
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from limen._numerics.lanes import WIDTH, count_from, lane, lane_sum, splat, wher
 def sum_cells(
     weights: Floats, yes1: Floats, no1: Floats, yes2: Floats, no2: Floats, out: Floats
 ) -> None:
-    """Fill each row of `out` with a pair's four cells, its covariance and its roughness.
+    """Fill each row of `out` with a pair's four cells, its covariance and its step_error.
 
     The probabilities have a row for each pair and a column for each node, in whole lanes. On entry
     a row of `out` holds p1, 1 - p1, p2 and 1 - p2. The second row of `weights` alternates 1 and -1;
-    roughness is the largest relative difference between odd and even nodes.
+    step_error is the largest relative difference between odd and even nodes.
     """
     nodes = weights.shape[1]
     alternate = load(weights, nodes)
@@ -28,12 +28,12 @@ def sum_cells(
             covariance += weight * (a - p1 if p1 < q1 else q1 - b) * (c - p2 if p2 < q2 else q2 - d)
             a, b = weight * a, weight * b
             p11, p10, p01, p00 = p11 + a * c, p10 + a * d, p01 + b * c, p00 + b * d
-        cells, roughness = (p11, p10, p01, p00), 0.0
+        cells, step_error = (p11, p10, p01, p00), 0.0
         for j in range(4):
             out[i, j] = lane_sum(cells[j])
             change = abs(lane_sum(cells[j] * alternate)) / (out[i, j] + 1e-290)
-            roughness = change if change > roughness else roughness
-        out[i, 4], out[i, 5] = lane_sum(covariance), roughness
+            step_error = change if change > step_error else step_error
+        out[i, 4], out[i, 5] = lane_sum(covariance), step_error
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Draw correlated binary vectors by thresholding normal ones."""
+"""Correlated binary vectors, as Y = 1(Z < Phi^-1(p)) for normal Z (Emrich and Piedmonte 1991)."""
 
 import numbers
 

@@ -1,4 +1,7 @@
-"""The correlation of normal liabilities, estimated from counts of two binary outcomes."""
+"""The correlation of normal liabilities, estimated from counts of two binary outcomes.
+
+It solves Phi2(a, b; r) = n11 / n, with thresholds that match the margins (Pearson 1900).
+"""
 
 from dataclasses import dataclass
 
@@ -127,8 +130,8 @@ def _profile(counts: Floats, cuts: Floats, r: float) -> tuple[float, float]:
         )
         gradient = score @ n
         cross = normal_density(cuts[0], cuts[1], np.array(r)) * (n @ (signs.prod(0) / cells))
-        bend = np.diag(cuts * gradient) + cross * np.array([[r, -1], [-1, r]])
-        information, slope = (score * n) @ score.T + bend, -2 * cross
+        second_order = np.diag(cuts * gradient) + cross * np.array([[r, -1], [-1, r]])
+        information, slope = (score * n) @ score.T + second_order, -2 * cross
         if not np.isfinite(information).all():
             break
         step = np.linalg.lstsq(information, gradient, rcond=None)[0]

@@ -1,4 +1,8 @@
-"""Between the correlation of two normal liabilities and that of the events they decide."""
+"""Between the correlation r of two normal liabilities and that of the events they decide.
+
+With a = Phi^-1(p1) and b = Phi^-1(p2), the events' correlation is (Phi2(a, b; r) - p1 p2) over
+sqrt(p1 q1 p2 q2). It rises with r, since dPhi2/dr is the density (Plackett 1954, Biometrika 41).
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -1,6 +1,5 @@
 """Plots of a fit. Each draws on `ax=`, or on a new pyplot figure, and returns the axes."""
 
-from limen.plot.caterpillar import random_effects
 from limen.plot.checks import (
     calibration,
     clusters,
@@ -10,10 +9,9 @@ from limen.plot.checks import (
     normality,
     residuals,
 )
-from limen.plot.dependence import correlogram
-from limen.plot.differences import effects, sensitivity
-from limen.plot.probabilities import curves
-from limen.plot.spatial import map
+from limen.plot.dependence import correlogram, random_effects
+from limen.plot.maps import map
+from limen.plot.predictor_effects import curves, effects, sensitivity
 
 __all__ = [
     "calibration",

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from limen.diagnostics.autocorrelation import ROW_ORDER
 from limen.diagnostics.calibration import OVERALL
 from limen.diagnostics.diagnose import Diagnosis, diagnose, require_data
-from limen.diagnostics.neighbours import ROW_ORDER
 from limen.errors import LimenError
 from limen.plot import canvas
 from limen.plot.canvas import BLUE, GREY, INK, ORANGE, PALE

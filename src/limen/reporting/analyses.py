@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.diagnostics.clusters import unusual_message
 from limen.diagnostics.diagnose import Diagnosis, diagnose
+from limen.diagnostics.event_counts import unusual_message
 from limen.diagnostics.sensitivity import sensitivity
 from limen.effects import cases
 from limen.effects.comparisons import avg_comparisons
 from limen.effects.icc import icc
-from limen.plot import settings
-from limen.plot.differences import usual_contrasts
-from limen.reporting.blocks import Omitted, Text, attempt
+from limen.plot import predictor_values
+from limen.plot.predictor_effects import usual_contrasts
+from limen.reporting.blocks import Omitted, Paragraph, attempt
 from limen.results.fit import Fit
 
 MOST_FEATURED = 5
-_MOST_ROWS_FOR_MASS_POINTS = 20_000
+_MOST_ROWS_FOR_MASS_POINTS = 20_000  # that refit would then take most of the page's time
 WITHOUT_DATA = "The model was saved without its data. Save it with data=True to include this."
 
 
@@ -35,7 +35,7 @@ class Analyses:
     progress: bool
 
     @cached_property
-    def effects(self) -> pd.DataFrame | Text:
+    def effects(self) -> pd.DataFrame | Paragraph:
         """Every predictor's average differences, with the `low` and `high` values compared."""
 
         def work() -> pd.DataFrame:
@@ -51,7 +51,7 @@ class Analyses:
     @cached_property
     def featured(self) -> pd.DataFrame:
         """The clearest contrast of each variable that was asked for, or of the clearest few."""
-        if isinstance(self.effects, Text):
+        if isinstance(self.effects, Paragraph):
             return pd.DataFrame(columns=["term", "low", "high"])
         table = self.effects.dropna(subset="estimate")
         clarity = (table["estimate"] / table["std_error"]).abs().replace(np.inf, 0).fillna(0)
@@ -63,11 +63,11 @@ class Analyses:
         return table[table["term"].isin(order)].sort_values("term", key=lambda t: t.map(order))
 
     @cached_property
-    def icc(self) -> pd.DataFrame | Text:
+    def icc(self) -> pd.DataFrame | Paragraph:
         return attempt("Correlation within clusters", lambda: icc(self.fit))
 
     @cached_property
-    def diagnosis(self) -> Diagnosis | Text:
+    def diagnosis(self) -> Diagnosis | Paragraph:
         def work() -> Diagnosis:
             result = diagnose(self.require_data(), self.seed)
             return result if self.labels else _anonymous(result, self.fit)
@@ -75,7 +75,7 @@ class Analyses:
         return attempt("Checks", work)
 
     @cached_property
-    def sensitivity(self) -> pd.DataFrame | Text:
+    def sensitivity(self) -> pd.DataFrame | Paragraph:
         def work() -> pd.DataFrame:
             if not self.refit:
                 raise Omitted("It was not asked for.")
@@ -110,7 +110,7 @@ def _anonymous(result: Diagnosis, fit: Fit) -> Diagnosis:
         names = bins["bin"].mask(bins["value"].notna(), bins["value"].map("{:.3g}".format))
         tables["calibration"] = bins.assign(bin=names.mask(bins["variable"].isin(dates), period))
     for name in {"calibration", "link"} & set(tables):
-        tables[name] = tables[name][tables[name]["n"] >= settings.FEWEST_ROWS]
+        tables[name] = tables[name][tables[name]["n"] >= predictor_values.FEWEST_ROWS]
     return replace(result, checks=checks, tables=tables)
 
 
@@ -120,4 +120,4 @@ def records(table: pd.DataFrame) -> list[Any]:
 
 
 def contrast_text(row: Any, joint: str = "vs") -> str:
-    return f"{settings.value_text(row.high)} {joint} {settings.value_text(row.low)}"
+    return f"{predictor_values.value_text(row.high)} {joint} {predictor_values.value_text(row.low)}"

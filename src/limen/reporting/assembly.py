@@ -15,16 +15,14 @@ from limen._numerics import progress as status
 from limen._version import __version__
 from limen.errors import LimenError
 from limen.io import check_output, write_atomically
-from limen.plot import settings
+from limen.plot import predictor_values
 from limen.reporting import blocks, words
 from limen.reporting.analyses import Analyses
-from limen.reporting.blocks import Part, gather
-from limen.reporting.checks import checks
-from limen.reporting.effects import effects
+from limen.reporting.blocks import PageSection, gather
 from limen.reporting.findings import findings
 from limen.reporting.methods import data_name, methods
-from limen.reporting.model import model
-from limen.reporting.sensitivity import sensitivity as other_models
+from limen.reporting.sections import checks, effects, model
+from limen.reporting.sections import sensitivity as other_models
 from limen.results.fit import Fit, require_fit
 from limen.results.summary import printable
 
@@ -74,7 +72,7 @@ def report(
     require_fit(fit)
     inputs = *fit.sources, fit.derived.get("file")
     check_output(path, inputs=inputs)
-    names = None if variables is None else settings.predictors(fit, variables)
+    names = None if variables is None else predictor_values.predictors(fit, variables)
     if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
         raise LimenError(f"seed is {seed!r}; it must be a whole number, 0 or more.")
     title = None if title is None else str(title)
@@ -98,14 +96,14 @@ def report(
             ("Findings", partial(findings, found)),
         ):
             status.report(f"writing the report: {heading.lower()}")
-            parts.append(Part(heading.lower(), heading, gather(heading, work)))
+            parts.append(PageSection(heading.lower(), heading, gather(heading, work)))
     write_atomically(
         path, _render(fit, title, found.labels, [parts[-1], *parts[:-1]]), inputs=inputs
     )
     return Path(path).expanduser()
 
 
-def _render(fit: Fit, title: str | None, labels: bool, parts: list[Part]) -> str:
+def _render(fit: Fit, title: str | None, labels: bool, parts: list[PageSection]) -> str:
     schema = fit.structure.schema
     kind = f"{fit.link.capitalize()} {'mixed model' if schema.random else 'regression'}"
     groups = {":".join(t.group): schema.n_levels(i) for i, t in enumerate(schema.random) if t.group}
@@ -118,7 +116,7 @@ def _render(fit: Fit, title: str | None, labels: bool, parts: list[Part]) -> str
         trim_blocks=True,
     )
     environment.filters["visible"] = printable
-    for block in (blocks.Text, blocks.Table, blocks.Picture):
+    for block in (blocks.Paragraph, blocks.TableBlock, blocks.Picture):
         environment.tests[block.__name__] = lambda value, block=block: isinstance(value, block)
     return environment.get_template("template.html").render(
         title=title or kind + f" for {schema.response}" * (schema.event is not None),

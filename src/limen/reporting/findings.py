@@ -6,14 +6,14 @@ import math
 from functools import partial
 from typing import Any
 
-from limen.plot.differences import model_names
+from limen.plot.predictor_effects import model_names
 from limen.reporting import words
 from limen.reporting.analyses import WITHOUT_DATA, Analyses, contrast_text, records
-from limen.reporting.blocks import Block, Text, gather
+from limen.reporting.blocks import Block, Paragraph, gather
 from limen.results.fit import Fit
 from limen.terms import Grouped
 
-_CLEARLY_BETTER = 10  # in AIC
+_CLEARLY_BETTER = 10  # in AIC; the rule of thumb of Burnham and Anderson (2002)
 
 
 def findings(found: Analyses) -> list[Block]:
@@ -30,13 +30,13 @@ def _cautions(found: Analyses) -> list[Block]:
     fit, blocks = found.fit, list[Block]()
     if not fit.converged:
         blocks.append(
-            Text("Do not rely on any number here.", "The fit did not converge.", "warning")
+            Paragraph("Do not rely on any number here.", "The fit did not converge.", "warning")
         )
     if fit.design is None:
         blocks.append(
-            Text(WITHOUT_DATA.replace("this", "effects, figures and checks"), "", "warning")
+            Paragraph(WITHOUT_DATA.replace("this", "effects, figures and checks"), "", "warning")
         )
-    return blocks + [Text(note, "Note.", "warning") for note in fit.notes]
+    return blocks + [Paragraph(note, "Note.", "warning") for note in fit.notes]
 
 
 def _level(found: Analyses) -> list[Block]:
@@ -46,27 +46,27 @@ def _level(found: Analyses) -> list[Block]:
     )
     lead = f"The probability of {event_text(fit)} is {population} on average."
     if population == typical:
-        return [Text("", lead)]
+        return [Paragraph("", lead)]
     text = (
         "That is for the whole population. In a typical cluster, whose random effects are zero, "
         f"it is {typical}."
     )
-    return [Text(text, lead)]
+    return [Paragraph(text, lead)]
 
 
 def _effects(found: Analyses) -> list[Block]:
     blocks: list[Block] = [_effect(row) for row in found.featured.itertuples()]
-    if blocks and not isinstance(found.effects, Text):
+    if blocks and not isinstance(found.effects, Paragraph):
         note = (
             "Each comparison holds the other covariates as observed, and is not proof of a cause."
         )
         if found.variables is None and len(blocks) < len(found.effects):
             note += f" Of {len(found.effects)} comparisons, the clearest are shown here."
-        blocks.append(Text(note, style="note"))
+        blocks.append(Paragraph(note, style="note"))
     return blocks
 
 
-def _effect(row: Any) -> Text:
+def _effect(row: Any) -> Paragraph:
     interval = words.points(row.estimate, row.conf_low, row.conf_high)[1]
     size = words.points(abs(row.estimate), row.conf_low, row.conf_high)[0]
     side = "higher" if row.estimate > 0 else "lower"
@@ -75,11 +75,11 @@ def _effect(row: Any) -> Text:
     doubt = " The data are also compatible with no difference." * (
         row.conf_low <= 0 <= row.conf_high
     )
-    return Text(f"{text}.{doubt}", f"{row.term}:")
+    return Paragraph(f"{text}.{doubt}", f"{row.term}:")
 
 
 def _dependence(found: Analyses) -> list[Block]:
-    if isinstance(found.icc, Text):
+    if isinstance(found.icc, Paragraph):
         return []
     terms, parts = {term.label: term for term in found.fit.structure.terms}, []
     for row in records(found.icc[found.icc["scale"] == "response"]):
@@ -92,30 +92,32 @@ def _dependence(found: Analyses) -> list[Block]:
         interval = f" ({low} to {high})" * math.isfinite(row.conf_high + row.conf_low)
         parts.append(f"{value}{interval} if they have the same {same}")
     return [
-        Text(f"Two outcomes have a response correlation of {words.series(parts)}.", "Dependence.")
+        Paragraph(
+            f"Two outcomes have a response correlation of {words.series(parts)}.", "Dependence."
+        )
     ]
 
 
 def _checks(found: Analyses) -> list[Block]:
-    if isinstance(found.diagnosis, Text) or found.diagnosis.checks.empty:
+    if isinstance(found.diagnosis, Paragraph) or found.diagnosis.checks.empty:
         return []
     checks = found.diagnosis.checks
     flagged, count = checks[checks["flagged"]], words.counted(len(checks), "check")
     if flagged.empty:
         text = f"No assumption was flagged in {count}, which does not prove that they hold."
-        return [Text(text, "Checks.")]
+        return [Paragraph(text, "Checks.")]
     lead = f"{len(flagged)} of {count} flagged a problem."
-    return [Text("", lead, "warning", tuple(flagged["message"]))]
+    return [Paragraph("", lead, "warning", tuple(flagged["message"]))]
 
 
 def _sensitivity(found: Analyses) -> list[Block]:
     table = found.sensitivity
-    if isinstance(table, Text):
+    if isinstance(table, Paragraph):
         return []
     table = table.dropna(subset="estimate")
     others = len(table[~table["fitted"]].drop_duplicates(["link", "distribution"]))
     if not others:
-        return [Text("No other model could be fitted.", "Sensitivity.")]
+        return [Paragraph("No other model could be fitted.", "Sensitivity.")]
     names = table["term"] if "term" in table else table["target"]
     own = names.map(table["estimate"][table["fitted"]].set_axis(names[table["fitted"]]))
     shift = words.points((table["estimate"] - own).abs().max(), 0, 0)[0]
@@ -131,4 +133,4 @@ def _sensitivity(found: Analyses) -> list[Block]:
     best = int(table["aic"].argmin())
     if (gain := found.fit.aic - table["aic"].iloc[best]) > _CLEARLY_BETTER:
         text += f" One fits clearly better: {model_names(table)[best]} (AIC lower by {gain:,.0f})."
-    return [Text(text, "Sensitivity.")]
+    return [Paragraph(text, "Sensitivity.")]

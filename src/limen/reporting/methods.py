@@ -9,7 +9,7 @@ from typing import Any
 from limen._version import __version__
 from limen.reporting import words
 from limen.reporting.analyses import Analyses
-from limen.reporting.blocks import Block, Text
+from limen.reporting.blocks import Block, Paragraph
 from limen.results.fit import Fit
 from limen.terms import Term
 
@@ -18,9 +18,9 @@ def methods(found: Analyses, arguments: dict[str, Any]) -> list[Block]:
     fit = found.fit
     paragraph = " ".join([*_model(fit), *_estimation(fit), *_analyses(found)])
     return [
-        Text(paragraph),
-        Text("", "To reproduce this page:"),
-        Text(_call(fit, arguments), style="code"),
+        Paragraph(paragraph),
+        Paragraph("", "To reproduce this page:"),
+        Paragraph(_call(fit, arguments), style="code"),
     ]
 
 
@@ -89,18 +89,18 @@ def _estimation(fit: Fit) -> list[str]:
 
 def _analyses(found: Analyses) -> list[str]:
     sentences = []
-    if not isinstance(found.effects, Text):
+    if not isinstance(found.effects, Paragraph):
         over = "the random effects and over " * bool(found.fit.structure.terms)
         sentences.append(f"Probabilities are averaged over {over}the observed covariates.")
         if found.fit.covariance_root is not None:
             sentences.append("Their 95% intervals use the delta method in all parameters.")
-    if not isinstance(found.diagnosis, Text) and len(found.diagnosis.checks):
+    if not isinstance(found.diagnosis, Paragraph) and len(found.diagnosis.checks):
         names = words.series(found.diagnosis.checks["check"])
         sentences.append(
             f"The checks ({names}) compared the data with simulations from the model or with a "
             "larger model, each at the 5% level."
         )
-    if not isinstance(found.sensitivity, Text):
+    if not isinstance(found.sensitivity, Paragraph):
         varied = " and distributions of the random intercept"
         several = found.sensitivity["distribution"].nunique() > 1
         sentences.append(

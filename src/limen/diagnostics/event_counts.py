@@ -1,43 +1,54 @@
-"""Observed against predicted numbers of events in each cluster."""
+"""Observed against predicted numbers of events in each cluster.
+
+p = min(1, 2 p_max, 2 p_histogram), by Bonferroni's inequality: Monte Carlo p-values for the largest
+absolute tail score of any cluster, and for the histogram of the counts.
+"""
 
 import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats, distinct
-from limen.diagnostics.counts import Counts
-from limen.diagnostics.evidence import Evidence
-from limen.diagnostics.finding import LEVEL, DoesNotApply, Finding
-from limen.diagnostics.ranks import discrepancy, envelope, rank_among, worst
+from limen.diagnostics.reference_set import LEAST_MEAN_SIZE, ClusterCounts, ReferenceSet
 from limen.diagnostics.replicates import Replicates
+from limen.diagnostics.significance import (
+    LEVEL,
+    CheckResult,
+    DoesNotApply,
+    discrepancy,
+    envelope,
+    max_test,
+    rank_among,
+)
 
+_MOST_NAMED = 5  # clusters in one sentence
 _SHARES = ["none", "up to 20%", "20 to 40%", "40 to 60%", "60 to 80%", "over 80%", "all"]
 
 
-def check_clusters(evidence: Evidence) -> Finding:
+def check_clusters(reference: ReferenceSet) -> CheckResult:
     """Two tests share the level: the most surprising cluster, and the spread of all the counts."""
-    data, counts = evidence.data, evidence.counts
-    if not data.fit.structure.terms and data.sample.trials.mean() > 1.2:
-        counts = [Counts.of(data, None, np.arange(len(data.sample)))]
+    data, counts = reference.data, reference.counts
+    if not data.fit.structure.terms and data.sample.trials.mean() > LEAST_MEAN_SIZE:
+        counts = [ClusterCounts.of(data, None, np.arange(len(data.sample)))]
     if not counts:
         raise DoesNotApply("The model has no clusters of several outcomes.")
-    largest = np.max([np.abs(each.surprise)[each.case].max(axis=0) for each in counts], axis=0)
+    largest = np.max([np.abs(each.tail_score)[each.case].max(axis=0) for each in counts], axis=0)
     table = pd.concat([_by_cluster(data, each, largest) for each in counts], ignore_index=True)
     tests, histograms = [], []
     for each in counts:
         labels, member = _classes(each)
         frequencies = each.total(member)
-        statistics = np.vstack([frequencies, each.total(each.surprise[:, None] ** 2)])
-        tests.append(discrepancy(statistics, evidence.scores))
+        statistics = np.vstack([frequencies, each.total(each.tail_score[:, None] ** 2)])
+        tests.append(discrepancy(statistics, reference.scores))
         histogram = pd.DataFrame({"term": each.label, "events": labels, **envelope(frequencies)})
         histograms.append(histogram)
-    p_spread, which = worst(tests)
+    p_spread, which = max_test(tests)
     fault = (
         f"Event counts vary between the levels of {counts[which].label} in a way that the model "
         "does not predict, though no single one stands out."
     )
     if table["unusual"].any():
         fault = unusual_message(table, labels=True)
-    return Finding(
+    return CheckResult(
         min(2 * p_spread, table["p_value"].min()),
         fault,
         "No cluster has a clearly unusual number of events, given how many clusters there are.",
@@ -54,16 +65,17 @@ def unusual_message(table: pd.DataFrame, labels: bool) -> str:
     """Name the unusual clusters, or only count them."""
     unusual = most_unusual(table)
     if labels:
-        names = [f"{row.term} {row.level}" for row in unusual.head(5).itertuples()]
-        where = ", ".join(names) + f" and {len(unusual) - 5} more" * (len(unusual) > 5)
+        names = [f"{row.term} {row.level}" for row in unusual.head(_MOST_NAMED).itertuples()]
+        more = len(unusual) - len(names)
+        where = ", ".join(names) + f" and {more} more" * (more > 0)
     else:
         sizes = unusual["term"].value_counts().items()
         where = " and ".join(f"{n:,} of the levels of {term}" for term, n in sizes)
     return f"The number of events is far from the prediction in {where}."
 
 
-def _by_cluster(data: Replicates, counts: Counts, largest: Floats) -> pd.DataFrame:
-    score = counts.surprise[counts.case[:, 0]]
+def _by_cluster(data: Replicates, counts: ClusterCounts, largest: Floats) -> pd.DataFrame:
+    score = counts.tail_score[counts.case[:, 0]]
     p_value = np.minimum(2 * rank_among(np.abs(score), largest), 1.0)
     edge = counts.case.shape[1] // 40
     low, high = counts.count[np.sort(counts.case[:, 1:], axis=1)[:, [edge - 1, -edge]].T]
@@ -83,7 +95,7 @@ def _by_cluster(data: Replicates, counts: Counts, largest: Floats) -> pd.DataFra
     )
 
 
-def _levels(data: Replicates, counts: Counts) -> list[str]:
+def _levels(data: Replicates, counts: ClusterCounts) -> list[str]:
     design, row = data.fit.require_design(), data.source[distinct(counts.of_row)[0]]
     if counts.term is None:
         return [str(position + 1) for position in design.kept[row]]
@@ -94,7 +106,7 @@ def _levels(data: Replicates, counts: Counts) -> list[str]:
     return [f"at {', '.join(f'{x:.7g}' for x in place)}" for place in rows.values[row].tolist()]
 
 
-def _classes(counts: Counts) -> tuple[list[str], Floats]:
+def _classes(counts: ClusterCounts) -> tuple[list[str], Floats]:
     """Labels for a histogram of the counts, and which class each case is in."""
     trials = counts.trials[counts.cluster]
     if trials.min() == trials.max() <= 10:

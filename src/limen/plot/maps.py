@@ -14,7 +14,7 @@ from limen._numerics.arrays import Floats
 from limen.effects import cases
 from limen.effects.predictions import predictions
 from limen.errors import LimenError, require_choice
-from limen.plot import canvas, settings
+from limen.plot import canvas, predictor_values
 from limen.plot.canvas import BLUE, INK, PALE
 from limen.results.fit import Fit, require_fit
 
@@ -90,12 +90,12 @@ def map(
         limits[1] = limits[1].clip(-90, 90)
     for j, name in enumerate(names[:2]):
         if name in cases.predictors(fit) and np.ptp(sites[:, j]):  # its log, say, must be defined
-            limits[j] = settings.extremes(pd.Series(sites[:, j]), labels)
+            limits[j] = predictor_values.extremes(pd.Series(sites[:, j]), labels)
     centres = _centres(limits, stretch, _CELLS if labels else _COARSE_CELLS)
     places = {name: x.ravel() for name, x in zip(names, np.meshgrid(*centres), strict=False)}
     if lonlat:
         places[names[0]] = (places[names[0]] - west) % 360 + west
-    table = predictions(fit, settings.grid(fit, places, at), target="specific", given=label)
+    table = predictions(fit, predictor_values.grid(fit, places, at), target="specific", given=label)
     column, colours, title = _SHOWN[show]
     ax, values = canvas.axes(ax), table[column].to_numpy()
     sites = sites[canvas.spaced(len(sites), _MOST_SITES * labels)]
@@ -120,7 +120,9 @@ def map(
     ax.locator_params(nbins=5)
     if lonlat and not west <= limits[0, 0] <= limits[0, 1] <= west + 360:
         ax.xaxis.set_major_formatter(
-            FuncFormatter(lambda x, _: settings.value_text(round((x - west) % 360 + west, 9)))
+            FuncFormatter(
+                lambda x, _: predictor_values.value_text(round((x - west) % 360 + west, 9))
+            )
         )
     canvas.name_axes(ax, *names[:2])
     return ax

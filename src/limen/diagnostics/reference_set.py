@@ -1,7 +1,8 @@
-"""Events by cluster, and what they say about each cluster's effect.
+"""The replicates reduced to events by cluster, and to approximate scores for the parameters.
 
-A cluster's count is treated as binomial with probability `Phi(centre + spread * z)`. That only
-shapes the statistics: their distribution comes from replicates of the real model.
+A cluster's count is treated as binomial with probability `Phi(centre + spread * z)`, z standard
+normal. That only shapes the statistics: their distribution comes from replicates of the real model.
+Posterior moments of z use adaptive Gauss-Hermite quadrature (Liu and Pierce 1994, Biometrika 81).
 """
 
 from __future__ import annotations
@@ -14,8 +15,9 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy import sparse
 from scipy.special import ndtri
 
-from limen._numerics.arrays import Floats, Ints, distinct, starts_of, sum_by
+from limen._numerics.arrays import Floats, Ints, distinct, product, starts_of, sum_by
 from limen._numerics.threads import even_chunks, map_chunks
+from limen._numerics.whitening import whiten
 from limen.diagnostics.replicates import Replicates
 from limen.families import get_link
 from limen.formula import Sample
@@ -23,6 +25,12 @@ from limen.model.structure import Structure
 
 _NODES, _WEIGHTS = hermegauss(16)
 _PROBIT = get_link("probit")
+_BLOM = 0.375  # Blom's (1958) plotting position for normal order statistics
+# Judgements. They bear on the checks' power, not on their level.
+LEAST_MEAN_SIZE = 1.2  # outcomes to a cluster, below which it is no clustering
+_CORRELATION_LIMITS = 0.005, 0.98  # keep `spread` positive and finite
+_NEWTON_STEPS = 6  # to the posterior mode
+_REPLICATES_PER_SCORE = 8
 
 
 def clusterings(structure: Structure, sample: Sample) -> dict[int, Ints]:
@@ -37,13 +45,13 @@ def clusterings(structure: Structure, sample: Sample) -> dict[int, Ints]:
             len(distinct(cluster, other)[0]) == len(sizes) == other.max() + 1
             for other in found.values()
         )
-        if sizes.mean() > 1.2 and not repeated:
+        if sizes.mean() > LEAST_MEAN_SIZE and not repeated:
             found[t] = cluster
     return found
 
 
 @dataclass(frozen=True, eq=False)
-class Counts:
+class ClusterCounts:
     """One clustering. Each distinct pair of a cluster and a count is a *case*, worked out once."""
 
     term: int | None  # None for the binomial rows of a model without random terms
@@ -58,7 +66,7 @@ class Counts:
     count: Floats  # of each case
 
     @classmethod
-    def of(cls, data: Replicates, term: int | None, of_row: Ints) -> Counts:
+    def of(cls, data: Replicates, term: int | None, of_row: Ints) -> ClusterCounts:
         structure, values, rows = data.fit.structure, data.fit.parameters, data.sample.rows
         weight = data.sample.trials
         trials = sum_by(of_row, weight, of_row.max() + 1)
@@ -68,7 +76,7 @@ class Counts:
         partner[np.argsort(of_row, kind="stable")] = order
         total = structure.variance(values, rows) + structure.link.error_variance
         shared = structure.covariance(values, rows, rows[partner]) / total
-        liability = (np.bincount(of_row, weight * shared) / trials).clip(0.005, 0.98)
+        liability = (np.bincount(of_row, weight * shared) / trials).clip(*_CORRELATION_LIMITS)
         centre = ndtri(expected / trials) / np.sqrt(1 - liability)
         spread = np.sqrt(liability / (1 - liability))
         first, totals = starts_of(trials.astype(np.int64) + 1), data.totals(of_row)
@@ -93,14 +101,13 @@ class Counts:
     def _threshold(self, rank: Floats) -> tuple[Floats, Floats]:
         """Mean and variance of the normal order statistic that the effect has to pass."""
         trials = self.trials[self.cluster]
-        share = ((rank - 0.375) / (trials + 0.25)).clip(1e-300, 1 - 1e-16)
+        share = ((rank - _BLOM) / (trials + 1 - 2 * _BLOM)).clip(1e-300, 1 - 1e-16)
         mean = ndtri(share)
-        return mean, share * (1 - share) * 2 * np.pi * np.exp(np.minimum(mean**2, 600)) / (
-            trials + 0.5
-        )
+        variance = share * (1 - share) * 2 * np.pi * np.exp(np.minimum(mean**2, 600))
+        return mean, variance / (trials + 0.5)
 
     @cached_property
-    def surprise(self) -> Floats:
+    def tail_score(self) -> Floats:
         """By case, a normal score for the nearer tail of the count; zero in the middle."""
         centre, spread = self.centre[self.cluster], self.spread[self.cluster]
         high, low = (
@@ -120,15 +127,55 @@ class Counts:
         centre, spread = self.centre[cluster], self.spread[cluster]
         others = self.trials[cluster] - events
         mode = np.zeros(len(events))
-        for _ in range(6):
+        for _ in range(_NEWTON_STEPS):
             eta = (centre + spread * mode).clip(-30, 30)
             p, q, density = _PROBIT.average_tails(eta, 0.0, 1)
             up, down = density / p, density / q
-            bend = 1 + spread**2 * (events * up * (up + eta) + others * down * (down - eta))
-            mode += (spread * (events * up - others * down) - mode) / bend
-        z = mode + _NODES[:, None] / np.sqrt(bend)
+            curvature = 1 + spread**2 * (events * up * (up + eta) + others * down * (down - eta))
+            mode += (spread * (events * up - others * down) - mode) / curvature
+        z = mode + _NODES[:, None] / np.sqrt(curvature)
         p, q = _PROBIT.average_tails((centre + spread * z).clip(-37, 37), 0.0)
         log = events * np.log(p) + others * np.log(q) + (_NODES[:, None] ** 2 - z**2) / 2
         weight, square = _WEIGHTS[:, None] * np.exp(log - log.max(axis=0)), z * z
         polynomials = z, square - 1, z * (square - 3), square * (square - 6) + 3
         return (np.array([(weight * h).sum(axis=0) for h in polynomials]) / weight.sum(axis=0)).T
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceSet:
+    """Replicates, their counts by cluster, and their approximate scores for the parameters."""
+
+    data: Replicates
+    counts: list[ClusterCounts]
+    scores: Floats
+
+    @classmethod
+    def of(cls, data: Replicates) -> ReferenceSet:
+        found = clusterings(data.fit.structure, data.sample)
+        counts = [ClusterCounts.of(data, t, cluster) for t, cluster in found.items()]
+        variances = [each.total(each.hermite[:, 1:2]) for each in counts]
+        finest = max(counts, key=lambda each: len(each.trials), default=None)
+        return cls(data, counts, np.vstack([_coefficient_scores(data, finest), *variances]))
+
+
+def _coefficient_scores(data: Replicates, counts: ClusterCounts | None) -> Floats:
+    """Contrasts within clusters from the rows, and those between them from the counts."""
+    p, fixed = data.probability, data.sample.rows.fixed
+    quantile = ndtri(p)
+    if (
+        fixed.shape[1] > data.events.shape[1] // _REPLICATES_PER_SCORE
+    ):  # more would use up the replicates
+        fixed = np.column_stack([np.ones(len(p)), quantile])
+    fixed = product(fixed, whiten(fixed).basis)
+    density = np.exp(-(quantile**2) / 2) / np.sqrt(2 * np.pi)
+    weight, between = density / (p * (1 - p)), np.zeros(1)
+    if counts is not None:
+        information, size = data.sample.trials * weight * density, len(counts.trials)
+        means = sum_by(counts.of_row, fixed * information[:, None], size)
+        means /= np.bincount(counts.of_row, information)[:, None]
+        fixed = fixed - means[counts.of_row]
+        weight = weight * np.sqrt(1 + counts.spread**2)[counts.of_row]
+        between = counts.total(
+            (means / counts.spread[:, None])[counts.cluster] * counts.hermite[:, :1]
+        )
+    return data.weighted(fixed * weight[:, None]) + between

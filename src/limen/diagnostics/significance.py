@@ -1,14 +1,53 @@
-"""Tests that rank the observed data among replicates simulated from the fit.
+"""A check's result, and Monte Carlo tests that rank the data among replicates of the fit.
 
-Every array has one column for each data set, and the observed one comes first.
+With T_1 the observed statistic among B data sets, p = #{b: T_b >= T_1} / B (Besag and Clifford
+1989, Biometrika 76). Statistics are first regressed on the parameters' scores, as in Neyman's
+C(alpha) test, and several are combined by their largest (Westfall and Young 1993). Every array has
+a column for each data set, the observed one first.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtrc
 
 from limen._numerics.arrays import Floats
+from limen.formula import Sample
+
+LEVEL = 0.05
+# Judgements, which benchmarks/checks.py tests by the checks' rates of false alarms.
+_RIDGE = 0.01  # combinations left with less of their variance are already fitted, and fade out
+_FEWEST_DF = 0.2  # effective degrees of freedom below which nothing is left to test
+
+
+class DoesNotApply(Exception):
+    """Raised by a check, with the reason as a sentence."""
+
+
+def refuse_sampling_weights(sample: Sample) -> None:
+    """Under sampling weights, neither simulations nor likelihood ratios mean what they should."""
+    if sample.sampling:
+        raise DoesNotApply("The checks do not hold under sampling weights.")
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """A p-value, what to say if it is small and if it is not, and tables by name."""
+
+    p_value: float
+    fault: str
+    no_fault: str
+    tables: dict[str, pd.DataFrame]
+
+    @property
+    def flagged(self) -> bool:
+        return bool(self.p_value <= LEVEL)
+
+    @property
+    def message(self) -> str:
+        return self.fault if self.flagged else self.no_fault
 
 
 def adjust(statistics: Floats, scores: Floats) -> Floats:
@@ -25,19 +64,16 @@ def adjust(statistics: Floats, scores: Floats) -> Floats:
     return (centred - centred @ axes.T @ axes) / np.sqrt(np.maximum(1 - leverage, 0.01))
 
 
-def discrepancy(statistics: Floats, scores: Floats, floor: float = 0.01) -> Floats:
-    """Minus the log of a chi-squared p-value for each data set's adjusted statistics.
-
-    Combinations left with less than `floor` of their variance are already fitted, and fade out.
-    """
+def discrepancy(statistics: Floats, scores: Floats, ridge: float = _RIDGE) -> Floats:
+    """Minus the log of a chi-squared p-value for each data set's adjusted statistics."""
     spread = statistics.std(axis=1)
     varies = spread > 1e-9 * np.abs(statistics).max(axis=1)
     left = adjust(statistics[varies] / spread[varies, None], scores)
     variance, axes = np.linalg.eigh(left @ left.T / left.shape[1])
-    freedom = (variance / (variance + floor)).sum()
-    if freedom < 0.2:
+    freedom = (variance / (variance + ridge)).sum()
+    if freedom < _FEWEST_DF:
         return np.zeros(statistics.shape[1])
-    distance = (1 / (variance + floor)) @ (axes.T @ left) ** 2
+    distance = (1 / (variance + ridge)) @ (axes.T @ left) ** 2
     return -np.log(np.maximum(chdtrc(max(freedom, 1.0), distance), 1e-300))
 
 
@@ -46,7 +82,7 @@ def rank_among(values: Floats, reference: Floats) -> Floats:
     return 1 - np.searchsorted(np.sort(reference), values - 1e-9) / len(reference)
 
 
-def worst(discrepancies: Sequence[Floats]) -> tuple[float, int]:
+def max_test(discrepancies: Sequence[Floats]) -> tuple[float, int]:
     """The p-value of the largest of several discrepancies, and which one it is."""
     stacked = np.array(discrepancies)
     largest = stacked.max(axis=0)

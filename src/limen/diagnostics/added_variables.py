@@ -1,0 +1,139 @@
+"""Two likelihood-ratio tests of columns added to the predictor eta.
+
+Independence adds the clusters' means of the covariates, eta + mean(x)' g (Mundlak 1978,
+Econometrica 46). The link check adds g_2 eta^2 + g_3 eta^3 (after Pregibon 1980, Applied Statistics
+29). Each tests g = 0, with Bartlett's correction for the number of clusters.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, ndtr
+
+from limen._numerics.arrays import Floats, Ints, distinct
+from limen.diagnostics.extension import extend, new_columns
+from limen.diagnostics.reference_set import clusterings
+from limen.diagnostics.replicates import quantile_bins
+from limen.diagnostics.significance import CheckResult, DoesNotApply
+from limen.formula import Rows, Sample
+from limen.model import prediction
+from limen.results.fit import Fit
+from limen.results.overview import row_weights
+from limen.results.tables import normal_quantile
+
+# Judgements, which benchmarks/checks.py tests by the checks' rates of false alarms.
+_FEWEST_RESIDUAL_DF = 3  # between clusters
+_MOSTLY_BETWEEN = 0.5  # of the predictor's variance
+
+
+def check_independence(fit: Fit) -> CheckResult:
+    """Add each covariate's cluster means. Under independence their coefficients are zero."""
+    sample, structure = fit.require_design().sample, fit.structure
+    found = clusterings(structure, sample)
+    if not found:
+        raise DoesNotApply("The model has no clusters of several outcomes.")
+    fixed, p, weight = sample.rows.fixed, structure.n_coefficients, row_weights(sample)
+    centred = (fixed - fixed.mean(axis=0)).T
+    least = 1e-12 * np.einsum("pn,pn->p", centred, centred)  # of a sum of squares that counts
+    labels, added, expected, too_few = [], np.empty((len(fixed), 0), order="F"), 0.0, False
+    for t, cluster in found.items():
+        totals, rows = np.bincount(cluster, weight), np.empty_like(centred)
+        for column, out in zip(centred, rows, strict=True):
+            (np.bincount(cluster, column * weight) / totals).take(cluster, out=out)
+        spreads = np.array([[np.var(x - m), np.var(m)] for x, m in zip(centred, rows, strict=True)])
+        means = rows.T
+        varies = np.flatnonzero(len(fixed) * spreads.reshape(-1, 2).min(axis=1) > least)
+        kept = varies[new_columns(np.hstack([fixed, added]), means[:, varies])]
+        size = _cluster_count(sample, cluster)
+        residual_df = size - _between_rank(fixed, cluster) - len(kept)
+        if residual_df < _FEWEST_RESIDUAL_DF:
+            too_few = True
+            continue
+        # Bartlett's correction, as in a regression with one row for each cluster.
+        expected += len(kept) * size / (residual_df + len(kept) / 2 - 1)
+        added = np.hstack([added, means[:, kept]])
+        labels += [(structure.terms[t].label, j) for j in kept]
+    if not labels:
+        few = "There are too few clusters for the number of covariates."
+        raise DoesNotApply(
+            few if too_few else "No covariate varies both within and between clusters."
+        )
+    larger, k = extend(fit, added), len(labels)
+    estimate, error = larger.parameters[p : p + k], larger.std_errors[p : p + k]
+    margin = normal_quantile(0.95) * error
+    table = pd.DataFrame(
+        {
+            "term": [label for label, _ in labels],
+            "covariate": [structure.schema.coefficient_names[j] for _, j in labels],
+            "within": larger.parameters[[j for _, j in labels]],
+            "estimate": estimate,
+            "std_error": error,
+            "conf_low": estimate - margin,
+            "conf_high": estimate + margin,
+            "p_value": 2 * ndtr(-np.abs(estimate / error)),
+        }
+    )
+    term, covariate = table.iloc[int(np.abs(estimate / error).argmax()), :2]
+    return CheckResult(
+        float(chdtrc(k, larger.statistic * k / expected)),
+        f"The effect of {covariate} differs within and between the levels of {term}, so the "
+        "random effects may depend on it and its coefficient may be confounded.",
+        "Effects within and between clusters show no clear difference, which cannot rule out "
+        "confounding of covariates that are constant within clusters.",
+        {"independence": table},
+    )
+
+
+def _cluster_count(sample: Sample, cluster: Ints) -> float:
+    """The number of clusters, counting copies."""
+    first, copies = distinct(cluster)[0], sample.cluster_weights
+    return len(first) if copies is None else float(copies[first].sum())
+
+
+def _between_rank(fixed: Floats, cluster: Ints) -> int:
+    """How many columns are constant within every cluster."""
+    example = distinct(cluster)[0][cluster]
+    return sum(bool((column == column[example]).all()) for column in fixed.T)
+
+
+def check_link(fit: Fit) -> CheckResult:
+    """The square lets the curve be lopsided, and the cube lets its tails change."""
+    sample, structure = fit.require_design().sample, fit.structure
+    rows, p = sample.rows, structure.n_coefficients
+    eta = structure.predictor(fit.parameters, rows)
+    z = (eta - eta.mean()) / max(eta.std(), 1e-6) * (eta.std() > 1e-6)
+    powers = np.column_stack([z**2, z**3])
+    powers = powers[:, new_columns(rows.fixed, powers)]
+    if not (k := powers.shape[1]):
+        raise DoesNotApply("The covariates take so few values that every link fits them alike.")
+    bartlett = 1.0
+    for cluster in clusterings(structure, sample).values():
+        # A predictor that varies mostly between clusters has only their number to go on.
+        share = (np.bincount(cluster, z) ** 2 / np.bincount(cluster)).sum() / len(z)
+        if share > _MOSTLY_BETWEEN or len(distinct(cluster, eta)[0]) == cluster.max() + 1:
+            size = _cluster_count(sample, cluster)
+            bartlett = min(bartlett, (size - _between_rank(rows.fixed, cluster) - k / 2 - 1) / size)
+    if bartlett <= 0:
+        raise DoesNotApply("There are too few clusters for the number of covariates.")
+    larger = extend(fit, powers)
+    curve = np.einsum("nk,k->n", powers, larger.parameters[p : p + k])
+    flexible = Rows(rows.fixed, rows.offset + curve, rows.terms)
+    others = np.delete(larger.parameters, np.s_[p : p + k])
+    mixture = fit.random_part(rows, "population")
+    columns = {
+        "predictor": eta,
+        "observed": sample.successes / sample.trials,
+        "predicted": prediction.probability(structure, fit.parameters, rows, mixture),
+        "flexible": prediction.probability(structure, others, flexible, mixture),
+    }
+    bins, weight = quantile_bins(eta.round(10), 12), row_weights(sample)
+    n = np.bincount(bins, weight)
+    table = pd.DataFrame({name: np.bincount(bins, weight * x) / n for name, x in columns.items()})
+    table.insert(1, "n", n.astype(int))
+    return CheckResult(
+        float(chdtrc(k, larger.statistic * bartlett)),
+        f"The response bends away from the {fit.link} curve, so another link or a curve in a "
+        "covariate may fit better.",
+        f"The response shows no clear departure from the {fit.link} curve over the range of the "
+        "data.",
+        {"link": table},
+    )

@@ -1,0 +1,181 @@
+"""A test of the residuals' autocorrelation, by lag or distance, against the replicates'.
+
+Over the pairs of outcomes in a bin, r = sum (y_i - p_i)(y_j - p_j) / sum s_i s_j, where p is the
+population probability and s^2 = p (1 - p): a form of Moran's I (Moran 1950, Biometrika 37).
+`limen.correlogram` instead describes the model, over all pairs of rows. Here rows at one time or
+place are summed and only neighbours are paired, so that hundreds of data sets are affordable.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from limen._numerics.arrays import Floats, Ints, distinct, summing
+from limen._numerics.threads import even_chunks, map_chunks
+from limen.diagnostics.reference_set import ReferenceSet
+from limen.diagnostics.replicates import Replicates, quantile_bins
+from limen.diagnostics.significance import (
+    CheckResult,
+    DoesNotApply,
+    discrepancy,
+    envelope,
+    max_test,
+)
+from limen.terms import Grouped, Serial
+
+# Judgements. They bear on the test's power and cost, not on its level.
+_BINS = 8
+_TREND_DECAY = 0.6  # of the trend's contrast from one bin to the next
+ROW_ORDER = "row order"
+_MOST_PAIRS = 250_000
+_STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 20, 40, 100, 300)  # apart, in a series
+_TIME = re.compile(r"(\b|_)(t|age|(time|visit|wave|period|year|month|week|day|date)s?)(\b|_|\d)")
+
+
+def check_correlation(reference: ReferenceSet) -> CheckResult:
+    """Test all the bins together, and also their trend, which is where faults usually show."""
+    fit, tables, tests = reference.data.fit, [], []
+    if not fit.structure.terms:
+        raise DoesNotApply("The model has no random terms to say which rows belong together.")
+    for pairs in find_neighbours(reference):
+        distance, n, weight, correlation = _binned_autocorrelation(reference.data, pairs)
+        if len(distance) < 2:
+            continue
+        term, scores = fit.structure.terms[pairs.term], reference.scores
+        if not isinstance(term, Grouped):
+            values = fit.parameters[fit.structure.spans[pairs.term]]
+            lags = distance.round() if values[1] < 0 else distance
+            decay = weight * term.correlation(values, lags)
+            own = [decay * distance] + [decay] * all(c.term != pairs.term for c in reference.counts)
+            scores = np.vstack([scores, np.array(own) @ correlation])
+        trend = _TREND_DECAY ** np.arange(len(distance))
+        trend = weight * (trend - np.average(trend, weights=weight))
+        tests += [discrepancy(s, scores) for s in (correlation, trend[None] @ correlation)]
+        front = {"term": term.label, "axis": pairs.axis, "distance": distance, "pairs": n}
+        tables.append(pd.DataFrame({**front, **envelope(correlation, scores)}))
+    if not tables:
+        raise DoesNotApply("The clusters have no order or lags along which to compare.")
+    p_value, which = max_test(tests)
+    table = tables[which // 2]
+    nearest = table.iloc[0]
+    side = "more" if nearest["observed"] > nearest["predicted"] else "less"
+    return CheckResult(
+        p_value,
+        f"Correlation in {nearest['term']} changes with {nearest['axis']} otherwise than the "
+        f"model implies, with the closest outcomes {side} alike than predicted.",
+        f"The observed correlation by {nearest['axis']} shows no clear departure from what the "
+        "model implies.",
+        {"correlation": pd.concat(tables, ignore_index=True)},
+    )
+
+
+def _binned_autocorrelation(
+    data: Replicates, pairs: Neighbours
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """By bin: distance, pairs of outcomes, their weight, and each data set's correlation."""
+    p, trials, unit = data.probability, data.sample.trials, pairs.unit
+    a, b, totals = pairs.first, pairs.second, data.totals(unit)
+    n, expected, sd = (np.bincount(unit, trials * x) for x in (1, p, np.sqrt(p * (1 - p))))
+    bins = quantile_bins(pairs.distance.astype(np.float32).astype(float), _BINS)
+    binner, centre = summing(bins, bins.max(initial=-1) + 1), expected.astype(np.float32)[:, None]
+
+    def products(one: Ints, two: Ints) -> Floats:
+        """Each data set's sum of the products of two units' residuals."""
+
+        def some(start: int, stop: int) -> Floats:
+            sides = (totals[at] - centre[at] for at in (one[start:stop], two[start:stop]))
+            return np.einsum("ud,ud->d", *sides)
+
+        return np.sum(map_chunks(some, even_chunks(len(one), 512)), axis=0, dtype=float)
+
+    # Within a unit, each outcome's product with itself is taken out.
+    shared, within = n[unit] > 1, np.flatnonzero(n > 1)
+    own = data.weighted(((1 - 2 * p) * shared)[:, None])[0] + (trials * p**2)[shared].sum()
+    sums = [(products(within, within) - own) / 2]
+    sums += [products(a[bins == k], b[bins == k]) for k in range(binner.shape[0])]
+    count = np.append((n * (n - 1)).sum() / 2, binner @ (n[a] * n[b]))
+    weight = np.append(((sd**2).sum() - (trials * p * (1 - p)).sum()) / 2, binner @ (sd[a] * sd[b]))
+    distance = np.append(0.0, binner @ pairs.distance / np.bincount(bins))
+    kept = count > 0
+    correlation = np.array(sums)[kept] / weight[kept, None]
+    return distance[kept], count[kept].astype(int), weight[kept], correlation
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Rows at one time or place form a unit; `first` and `second` are units `distance` apart."""
+
+    term: int
+    axis: str
+    unit: Ints
+    first: Ints
+    second: Ints
+    distance: Floats
+
+
+def find_neighbours(reference: ReferenceSet) -> list[Neighbours]:
+    """Those for each series and field; failing those, along time within the finest clusters."""
+    data, found = reference.data, []
+    for t, term in enumerate(data.fit.structure.terms):
+        rows = data.sample.rows.terms[t]
+        if isinstance(term, Serial):
+            found.append(_along(t, f"lag in {term.spec.effects[0]}", rows.codes, rows.values[:, 0]))
+        elif not isinstance(term, Grouped):
+            # In maximin order, the earlier neighbours are at every scale of distance.
+            nodes = term.nodes(rows)
+            near = term.parents(nodes.rows)[:, 1 : 2 + _MOST_PAIRS // len(nodes)]
+            first, slot = np.nonzero(near != np.arange(len(near))[:, None])
+            second = near[first, slot]
+            distance = term.distance(nodes.rows[first], nodes.rows[second])
+            found.append(Neighbours(t, "distance", nodes.of_row, first, second, distance))
+    for counts in [] if found else sorted(reference.counts, key=lambda each: -len(each.trials)):
+        assert counts.term is not None
+        pairs = _along(counts.term, *_time(data, counts.of_row))
+        if len(np.unique(pairs.distance)) + (data.sample.trials.max() > 1) > 1:
+            return [pairs]
+    return found
+
+
+def _along(term: int, axis: str, group: Ints, time: Floats) -> Neighbours:
+    example, unit = distinct(group, time)
+    group, time = group[example], time[example]
+    starts = [np.flatnonzero(group[step:] == group[:-step]) for step in _STEPS]
+    first = np.concatenate(starts)
+    second = first + np.repeat(_STEPS, [len(start) for start in starts])
+    if len(first) > _MOST_PAIRS:
+        kept = np.linspace(0, len(first) - 1, _MOST_PAIRS).astype(np.int64)
+        first, second = first[kept], second[kept]
+    return Neighbours(term, axis, unit, first, second, time[second] - time[first])
+
+
+def _time(data: Replicates, group: Ints) -> tuple[str, Ints, Floats]:
+    """A covariate that behaves like time within the groups, or else the order of their rows."""
+    design, order = data.fit.require_design(), np.argsort(group, kind="stable")
+    same, sizes = np.diff(group[order]) == 0, np.bincount(group)
+    best, time = (0, ROW_ORDER), np.argsort(order).astype(float)
+    for name, variable in design.schema.variables.items():
+        if variable.roles == ("group",) or not same.any():
+            continue
+        column = design.data[name]
+        if variable.kind == "date":
+            column = (column - column.min()).dt.total_seconds() / 86_400
+        try:
+            values = column.to_numpy(float)[data.source]
+        except (TypeError, ValueError):
+            continue
+        named = variable.kind == "date" or bool(_TIME.search(name.lower()))
+        rising = (np.diff(values[order])[same] > 0).mean() > 0.95
+        scheduled = len(np.unique(values)) <= min(2 * sizes.max(), len(values) / 5)
+        score = 2 * named + rising + scheduled
+        # A time seldom repeats within a group.
+        if score > best[0] and len(distinct(group, values)[0]) - len(sizes) >= 0.9 * same.sum():
+            best, time = (score, f"lag in {name}"), values
+    steps = np.diff((data.sample.successes / data.sample.trials)[order])[same]
+    by_outcome = np.count_nonzero(steps) > 10 and steps.min() * steps.max() >= 0
+    if not best[0] and (by_outcome or design.sample.weights is not None):
+        time = 0 * time  # the order of tallied or sorted rows says nothing of time
+    return best[1], group, time

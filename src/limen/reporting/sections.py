@@ -1,0 +1,357 @@
+"""The page's sections of tables and figures: effects, model, checks and sensitivity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from limen import plot
+from limen.diagnostics.calibration import OVERALL
+from limen.diagnostics.diagnose import CAUTION, Diagnosis
+from limen.diagnostics.event_counts import most_unusual
+from limen.formula import parse_formula
+from limen.plot import predictor_values
+from limen.plot.maps import FIELDS
+from limen.plot.predictor_effects import model_names
+from limen.plot.predictor_values import MOST_LEVELS
+from limen.reporting import words
+from limen.reporting.analyses import MOST_FEATURED, Analyses, contrast_text, records
+from limen.reporting.blocks import Block, Card, Paragraph, TableBlock, gather, picture
+from limen.results.fit import Fit
+from limen.results.summary import Section
+from limen.terms import Grouped
+
+# How much of each thing a page has room for, chosen by eye.
+_MOST_DRAWN, _MOST_CURVES, _MOST_HELD = 20, 4, 6
+_MOST_PLOTS, _MOST_ROWS, _MOST_COVARIATES = 3, 10, 15
+_TARGETS = "The population averages over clusters; a typical one has random effects of zero."
+TITLES = {
+    "calibration": "Calibration",
+    "clusters": "Events by cluster",
+    "correlation": "Correlation by lag or distance",
+    "independence": "Independence of random effects and covariates",
+    "normality": "Normality of the random effects",
+    "link": "Shape of the link",
+}
+_READING = (
+    "In the plots, a band holds the observed value in 95% of data sets simulated from the model. "
+    "A diamond marks a point outside it, as about one in twenty will be by chance."
+)
+
+
+def effects(found: Analyses) -> list[Block]:
+    table = found.effects
+    blocks: list[Block] = (
+        [table] if isinstance(table, Paragraph) else _difference_table(found.fit, table)
+    )
+    blocks += gather("Curves", lambda: _curves(found))
+    return blocks + (
+        gather("Maps", lambda: _maps(found.fit, found.labels)) if found.fit.design else []
+    )
+
+
+def _difference_table(fit: Fit, table: pd.DataFrame) -> list[Block]:
+    rows = [
+        [r.term, contrast_text(r), *words.points(r.estimate, r.conf_low, r.conf_high)]
+        for r in records(table)
+    ]
+    header = ["variable", "comparison", "difference", "95% interval"]
+    note, variables = "Population-averaged.", fit.structure.schema.variables
+    if any(predictor_values.is_continuous(fit, name) for name in table["term"]):
+        note += (
+            " A number is compared at about its quartiles, or at its extremes if those are equal."
+        )
+    if cut := [
+        name for name in table["term"].unique() if len(variables[name].levels) > MOST_LEVELS
+    ]:
+        note += f" Only the first {MOST_LEVELS} levels of {words.series(cut)} are shown."
+    if table["estimate"].isna().any():
+        note += " A dash marks a comparison that the data do not determine."
+    shown = table.dropna(subset="estimate")
+    caption = "With 95% intervals."
+    if len(shown) > _MOST_DRAWN:
+        shown = shown.loc[shown["estimate"].abs().nlargest(_MOST_DRAWN).index]
+        caption = f"The {_MOST_DRAWN} largest, with 95% intervals."
+    return [
+        TableBlock(
+            Section("Differences in probability, in percentage points", header, rows, 2), note
+        ),
+        picture("Average differences", caption, partial(plot.effects, shown), len(shown)),
+    ]
+
+
+def _curves(found: Analyses) -> list[Block]:
+    fit, wanted = found.fit, list[tuple[str, dict[Any, Any]]]()
+    for name in found.featured["term"]:
+        partner = _partner(fit, name)
+        levels = [] if partner is None else predictor_values.compared_values(fit, partner)
+        wanted += [(name, {partner: level}) for level in levels] or [(name, {})]
+    blocks: list[Block] = []
+    for name, at in wanted[: 2 if len(wanted) == 3 else _MOST_CURVES]:
+        caption = _held(fit, [name], at)
+        if fit.structure.terms and not blocks:
+            caption = f"{_TARGETS} {caption}"
+        title = f"Probability by {name}" + "".join(
+            f", at {k} = {predictor_values.value_text(v)}" for k, v in at.items()
+        )
+        draw = partial(plot.curves, fit, name, at=at, labels=found.labels)
+        blocks.append(picture(title, caption, draw))
+    return blocks
+
+
+def _partner(fit: Fit, name: str) -> str | None:
+    """A two-valued variable that interacts with a continuous one, whose curve it then changes."""
+    for term in (
+        parse_formula(fit.formula).fixed if predictor_values.is_continuous(fit, name) else ()
+    ):
+        names = [node.value for factor in term for node in factor.walk() if node.kind == "column"]
+        for other in names if name in names else ():
+            if (
+                not predictor_values.is_continuous(fit, other)
+                and len(predictor_values.compared_values(fit, other)) == 2
+            ):
+                return other
+    return None
+
+
+def _held(fit: Fit, varied: list[str], at: dict[Any, Any]) -> str:
+    row = predictor_values.grid(fit, {name: [0] for name in varied}, at).drop(
+        columns=[*varied, *at], errors="ignore"
+    )
+    if len(row.columns) > _MOST_HELD:
+        return "Other covariates are at their mean or commonest level."
+    values = [(name, column.iloc[0]) for name, column in row.items()]
+    held = [
+        f"{k} = {predictor_values.value_text(float(f'{v:.4g}') if isinstance(v, float) else v)}"
+        for k, v in values
+    ]
+    return f"Holding {words.series(held)}." if held else ""
+
+
+def _maps(fit: Fit, labels: bool) -> list[Block]:
+    blocks: list[Block] = []
+    for term, rows in zip(fit.structure.terms, fit.require_design().sample.rows.terms, strict=True):
+        if term.spec.kind not in FIELDS:
+            continue
+        if term.spec.group and not labels:
+            reason = "It would show a single group, and so needs labels=True."
+            blocks.append(Paragraph(reason, f"Map of {term.label}: left out.", "missing"))
+            continue
+        held = _held(fit, list(term.spec.effects), {})
+        first = [f"{g} = {fit.require_design().data[g].iloc[0]}" for g in term.spec.group]
+        held += f" For {words.series(first)}." if first else ""
+        held += " At the median of the third coordinate." * (len(term.spec.effects) > 2)
+        size = np.ptp(rows.values, axis=0)
+        flat = 5 * (len(size) > 1 and size[0] > 2.5 * size[1])
+        for show, caption in (
+            ("probability", f"Given the data at the {'marked ' * labels}sites. {held}"),
+            ("uncertainty", "From what is unknown of both the field and the parameters."),
+        ):
+            draw = partial(plot.map, fit, show, term=term.label, labels=labels)
+            blocks.append(picture(f"Map of the {show}", caption, draw, flat))
+    return blocks
+
+
+def model(found: Analyses) -> list[Block]:
+    fit = found.fit
+    blocks = gather("The model's tables", lambda: _tables(fit))
+    if not fit.structure.terms:
+        return blocks
+    plots: list[Block] = []
+    grouped = [term for term in fit.structure.terms if isinstance(term, Grouped)]
+    lagged = [term for term in fit.structure.terms if not isinstance(term, Grouped)]
+    for label, effect in [(t.label, e) for t in grouped for e in t.effects][:_MOST_PLOTS]:
+        title = (
+            f"Random {'effects' if effect == 'Intercept' else f'slopes of {effect}'} for {label}"
+        )
+        caption = "Posterior means in rising order, with 95% intervals."
+        draw = partial(plot.random_effects, fit, label, effect, labels=found.labels)
+        if fit.design or found.labels:
+            plots.append(picture(title, caption, draw))
+    for term in lagged[:_MOST_PLOTS] if fit.design else ():
+        caption = (
+            "Correlation of the random terms (field), of the latent liabilities, and of the yes/no "
+            "responses, the last with its 95% interval."
+        )
+        plots.append(
+            picture(
+                f"Correlogram of {term.label}", caption, partial(plot.correlogram, fit, term.label)
+            )
+        )
+    if isinstance(found.icc, Paragraph):
+        return [*blocks, found.icc, *plots]
+    return [*blocks, _icc_table(found.icc, wide=len(plots) % 2 == 0), *plots]
+
+
+def _tables(fit: Fit) -> list[Block]:
+    """The summary's sections, less those that the page gives otherwise."""
+    facts, *rest = fit.summary().sections
+    lines: list[Block] = [Paragraph(text, f"{name}:", "fact") for name, text in facts.rows]
+    skipped = "Average probability", "Within-cluster correlation"
+    return lines + [TableBlock(_typeset(s)) for s in rest if not s.title.startswith(skipped)]
+
+
+def _typeset(section: Section) -> Section:
+    def cell(text: str) -> str:
+        text = text.strip("[]").replace(", ", " to ")
+        return "\N{EN DASH}" if text == "-" else text.replace("-", "\N{MINUS SIGN}")
+
+    k = section.labels
+    rows = [[*row[:k], *map(cell, row[k:])] for row in section.rows]
+    return Section(section.title, section.header, rows, k)
+
+
+def _icc_table(table: pd.DataFrame, wide: bool) -> TableBlock:
+    rows = []
+    for row in records(table):
+        value, low, high = (
+            words.decimal(x, places=3) for x in (row.estimate, row.conf_low, row.conf_high)
+        )
+        rows.append(
+            [row.term, row.scale, value, low if pd.isna(row.conf_low) else f"{low} to {high}"]
+        )
+    note = (
+        "Liability is the latent scale. The response scale is that of the yes/no outcomes, each "
+        f"with probability {words.percent(table['probability'].dropna().iloc[0])}."
+    )
+    header = ["same", "scale", "estimate", "95% interval"]
+    return TableBlock(
+        Section("Correlation of two outcomes in a cluster", header, rows, 2), note, wide
+    )
+
+
+def checks(found: Analyses) -> list[Block]:
+    result = found.diagnosis
+    if isinstance(result, Paragraph):
+        return [result]
+    cards = []
+    for name, p, flagged, message in result.checks.itertuples(index=False):
+        verdict = f"{'Flagged' if flagged else 'Not flagged'}, {words.p_value(p)}"
+        evidence = gather(TITLES[name], partial(_FIGURES[name], result))
+        cards.append(Card(TITLES[name], verdict, flagged, message, evidence))
+    if len(result.residuals):
+        message = "Under the model, the residuals are uniform and their quartiles lie level."
+        caption = "Where the outcomes fall among their simulations."
+        draw = partial(plot.residuals, result, labels=found.labels)
+        drawn = picture("Residuals by risk", caption, draw)
+        cards.append(Card("Quantile residuals", "", False, message, [drawn]))
+    cards.sort(key=lambda card: len(card.blocks) == 1)  # the narrow ones pair up
+    skipped = [
+        Paragraph(reason, f"{TITLES[name]}: does not apply.", "missing")
+        for name, reason in result.skipped.items()
+    ]
+    return [Paragraph(f"{CAUTION} {_READING}"), *cards, *skipped]
+
+
+def _calibration(result: Diagnosis) -> list[Block]:
+    caption = "Rows are grouped by their population probability."
+    table, overall = result.tables["calibration"], partial(plot.calibration, result, OVERALL)
+    blocks = [picture("Overall", caption, overall)]
+    table = table[table["variable"] != OVERALL]
+    if len(table):
+        gap = (table["observed"] - table["predicted"]) / (table["band_high"] - table["band_low"])
+        worst = str((gap.fillna(0) ** 2).groupby(table["variable"]).mean().idxmax())
+        caption = "The covariate with the largest departures for the width of its bands."
+        blocks.append(picture(f"Across {worst}", caption, partial(plot.calibration, result, worst)))
+    return blocks
+
+
+def _by_term(
+    draw: Callable[..., object], result: Diagnosis, name: str, caption: str
+) -> list[Block]:
+    terms = result.tables[name]["term"].unique()[:_MOST_PLOTS]
+    return [picture(f"For {term}", caption, partial(draw, result, term)) for term in terms]
+
+
+def _clusters(result: Diagnosis) -> list[Block]:
+    caption = "How many clusters have each number or share of events."
+    blocks = _by_term(plot.clusters, result, "cluster_counts", caption)
+    if "clusters" in result.tables and len(unusual := most_unusual(result.tables["clusters"])):
+        rows = [
+            [f"{r.term} {r.level}", f"{r.n:,}", f"{r.observed:,}", _expected(r)]
+            for r in unusual.head(_MOST_ROWS).itertuples()
+        ]
+        header = ["cluster", "outcomes", "events", "expected (95% range)"]
+        note = f"The {_MOST_ROWS} most unusual of {len(unusual):,}." * (len(unusual) > _MOST_ROWS)
+        blocks.append(TableBlock(Section("Unusual clusters", header, rows), note))
+    return blocks
+
+
+def _expected(row: Any) -> str:
+    return f"{row.predicted:,.1f} ({row.band_low:,.0f} to {row.band_high:,.0f})"
+
+
+def _autocorrelation(result: Diagnosis) -> list[Block]:
+    caption = "Correlation of pairs of outcomes, after allowing for the covariates."
+    return _by_term(plot.correlation, result, "correlation", caption)
+
+
+def _independence(result: Diagnosis) -> list[Block]:
+    caption = "Differences in the coefficient, with 95% intervals. Independence makes them zero."
+    table, blocks = result.tables["independence"], []
+    for term in table["term"].unique()[:_MOST_PLOTS]:
+        own = table[table["term"] == term]
+        shown = own.nsmallest(_MOST_COVARIATES, "p_value").sort_index()
+        more = f" The {len(shown)} clearest of {len(own)}." * (len(shown) < len(own))
+        draw = partial(plot.independence, replace(result, tables={"independence": shown}))
+        blocks.append(picture(f"For {term}", caption + more, draw, len(shown)))
+    return blocks
+
+
+def _normality(result: Diagnosis) -> list[Block]:
+    caption = "Above 1, the data want more effects of that size than a normal distribution has."
+    return _by_term(plot.normality, result, "normality", caption)
+
+
+def _link(result: Diagnosis) -> list[Block]:
+    caption = "The flexible link adds the square and the cube of the linear predictor."
+    return [picture("Fitted and flexible links", caption, partial(plot.link, result))]
+
+
+_FIGURES = {
+    "calibration": _calibration,
+    "clusters": _clusters,
+    "correlation": _autocorrelation,
+    "independence": _independence,
+    "normality": _normality,
+    "link": _link,
+}
+
+
+def sensitivity(found: Analyses) -> list[Block]:
+    table = found.sensitivity
+    if isinstance(table, Paragraph):
+        return [table]
+    models = table.drop_duplicates(["link", "distribution"])
+    rows, remarks = [], dict[tuple[str, bool], list[str]]()
+    for name, row in zip(model_names(models), models.to_dict("records"), strict=True):
+        numbers = row["loglik"], row["aic"], row["aic"] - models["aic"].min()
+        cells = (words.decimal(x, places=1) for x in numbers)
+        rows.append([name + " (fitted)" * row["fitted"], *cells])
+        if row["note"] not in ("", *found.fit.notes, " ".join(found.fit.notes)):
+            remarks.setdefault((row["note"], math.isnan(row["loglik"])), []).append(name)
+    header = ["model", "log-likelihood", "AIC", "above lowest"]
+    note = (
+        "A lower AIC is a better fit. A conclusion that changes from one model to the next rests "
+        "on an assumption, not on the data alone."
+    )
+    if found.skips_mass_points and "mixture" in set(models["distribution"]):
+        note += " Mass points are slow on data this large, and are left to limen.sensitivity."
+    blocks: list[Block] = [TableBlock(Section("The models tried", header, rows), note)]
+    parts = [
+        (f"{row.term}: {contrast_text(row)}", table[table["term"] == row.term])
+        for row in found.featured.head(MOST_FEATURED).itertuples()
+    ]
+    caption = "With 95% intervals. The square is the fitted model."
+    for title, part in parts or [("Average probability", table)]:
+        blocks.append(picture(title, caption, partial(plot.sensitivity, part), len(part)))
+    for (note, failed), names in remarks.items():
+        text, quoted = ("not fitted. ", note) if failed else (note, "")
+        blocks.append(Paragraph(text, f"{'; '.join(names)}:", "note", quoted=quoted))
+    return blocks
