@@ -1,3 +1,4 @@
+import functools
 import json
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import limen
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "fits.json").read_text())
 DATA = study(groups=30)[0]
+probit = functools.partial(limen.from_estimates, link="probit")
 SLOPE = "y ~ x + (1 + x | g)"
 
 
@@ -32,7 +34,7 @@ def test_a_fits_own_tables_give_its_answers(kind):
     data, formula = study(kind, groups=32, size=4, trials=6)
     fit = limen.fit(formula, data)
     vcov = fit.vcov.iloc[::-1, ::-1]
-    model = limen.from_estimates(formula, data, fit.coefficients, fit.variance_components, vcov)
+    model = probit(formula, data, fit.coefficients, fit.variance_components, vcov)
     assert model.loglik == pytest.approx(fit.loglik, abs=0.02)
     for target in ("population", "specific"):
         ours, theirs = (limen.predictions(m, data[:9], target=target) for m in (model, fit))
@@ -51,9 +53,7 @@ def test_a_fits_own_tables_give_its_answers(kind):
 def test_other_programs_names(names):
     given = {**dict(zip(names[::-1], [0.5, 0.4, 0.3, 0.2, 0.1], strict=True)), "0b.t": 0}
     vcov = np.diag([25.0, 16, 9, 4, 1, 0])
-    model = limen.from_estimates(
-        "y ~ C(t) + treated + x:treated", DATA[DATA.t < 3], given, vcov=vcov
-    )
+    model = probit("y ~ C(t) + treated + x:treated", DATA[DATA.t < 3], given, vcov=vcov)
     assert model.parameters.tolist() == [0.1, 0.2, 0.3, 0.4, 0.5]
     np.testing.assert_allclose(model.std_errors, [1, 2, 3, 4, 5])
 
@@ -73,7 +73,7 @@ VARCORR = {"grp": "g", "var1": ["(Intercept)", "x", "(Intercept)"], "var2": [Non
     ],
 )
 def test_forms_of_variance_components(given):
-    model = limen.from_estimates(SLOPE, DATA.drop(columns="y"), [0.2, 1], given)
+    model = probit(SLOPE, DATA.drop(columns="y"), [0.2, 1], given)
     x = DATA.x.to_numpy()
     expected = ndtr((0.2 + x) / np.sqrt(1 + 4 + 0.6 * x + 0.25 * x**2))
     np.testing.assert_allclose(model.predict(), expected)
@@ -81,7 +81,7 @@ def test_forms_of_variance_components(given):
 
 def test_without_a_response_or_covariance(tmp_path):
     given = {"g:top": 1, "top": {"variance": 2}}
-    model = limen.from_estimates("y ~ x + (1 | top/g)", DATA.drop(columns="y"), [0, 1], given)
+    model = probit("y ~ x + (1 | top/g)", DATA.drop(columns="y"), [0, 1], given)
     model.save(tmp_path / "m", data=True)
     for same in (model, limen.load(tmp_path / "m")):
         np.testing.assert_allclose(same.predict(), ndtr(DATA.x / 2))
@@ -92,7 +92,7 @@ def test_without_a_response_or_covariance(tmp_path):
 
 
 def test_a_covariance_of_coefficients_holds_the_variances_fixed():
-    model = limen.from_estimates("y ~ x + (1 | g)", DATA, [0, 1], {"g": 1.2}, np.eye(2) / 100)
+    model = probit("y ~ x + (1 | g)", DATA, [0, 1], {"g": 1.2}, np.eye(2) / 100)
     assert "held fixed" in model.notes[0] and np.isnan(model.variance_components.std_error[0])
     with pytest.raises(limen.LimenError, match="maximum"):
         limen.confint(model)
@@ -101,9 +101,9 @@ def test_a_covariance_of_coefficients_holds_the_variances_fixed():
 
 def test_aliased_coefficients():
     data = DATA.assign(twice=2 * DATA.x)
-    model = limen.from_estimates("y ~ x + twice", data, [0, 1, np.nan])
+    model = probit("y ~ x + twice", data, [0, 1, np.nan])
     np.testing.assert_allclose(model.predict(), ndtr(data.x))
-    model = limen.from_estimates("y ~ x + twice", data, [0, 1, 1])
+    model = probit("y ~ x + twice", data, [0, 1, 1])
     np.testing.assert_allclose(model.predict(data.assign(x=0)), ndtr(data.twice))
 
 
@@ -131,20 +131,118 @@ def test_aliased_coefficients():
 def test_clear_errors(change, message):
     arguments = {"coefficients": [0, 1], "variance_components": {"g": [1, 1, 0]}, **change}
     with pytest.raises(limen.LimenError, match=message):
-        limen.from_estimates(SLOPE, DATA, **arguments)
+        probit(SLOPE, DATA, **arguments)
 
 
 @pytest.mark.parametrize("vcov", [pd.DataFrame(), np.empty((0, 0)), []])
 def test_a_model_without_parameters_takes_an_empty_covariance(vcov):
-    model = limen.from_estimates("y ~ 0 + offset(x)", DATA, [], vcov=vcov)
+    model = probit("y ~ 0 + offset(x)", DATA, [], vcov=vcov)
     found = limen.predictions(model)
     np.testing.assert_allclose(found.estimate, ndtr(DATA.x), rtol=1e-12)
     assert (found.std_error == 0).all()
 
 
 def test_the_covariance_of_no_coefficients_holds_the_variances_fixed():
-    model = limen.from_estimates("y ~ 0 + offset(x) + (1 | g)", DATA, [], {"g": 1}, vcov=[])
+    model = probit("y ~ 0 + offset(x) + (1 | g)", DATA, [], {"g": 1}, vcov=[])
     assert "held fixed" in model.summary()
     np.testing.assert_allclose(model.predict(), ndtr(DATA.x / np.sqrt(2)), rtol=1e-12)
     with pytest.raises(limen.LimenError, match="vcov= has 0 rows"):
-        limen.from_estimates("y ~ x", DATA, [0, 1], vcov=[])
+        probit("y ~ x", DATA, [0, 1], vcov=[])
+
+
+def test_the_link_is_required():
+    with pytest.raises(limen.LimenError, match=r'link="logit".*lme4.*melogit'):
+        limen.from_estimates("y ~ x", DATA, [0, 1])
+    assert limen.from_estimates("y ~ x", DATA, [0, 1], None, None, "cloglog").link == "cloglog"
+
+
+def factorial():
+    data = study(groups=30, trials=5)[0]
+    f, e = np.array(list("abc"))[data.t % 3], np.array(list("uvw"))[data.item % 3]
+    return data.assign(f=f, e=e, z=data.east, flag=data.north > 0.5)
+
+
+def test_lme4s_output_gives_its_predictions_and_likelihood():
+    """From glmer with nAGQ = 25, whose log-likelihood is taken less the saturated model's."""
+    fixef = {
+        "(Intercept)": 0.20124103, "x": 1.43088189, "fb": -0.19111612, "fc": 0.02392341,
+        "ev": -0.00886595, "ew": 0.02991222, "I(z > 0.2)TRUE": -0.28007097, "x:fb": -0.43132817,
+        "x:fc": -0.65395422, "fb:ev": -0.27286623, "fc:ev": -0.26241628, "fb:ew": 0.64119066,
+        "fc:ew": -0.22879363,
+    }  # fmt: skip
+    formula, data = "cbind(y, n - y) ~ x*f + e*f + I(z > 0.2) + (1 | g)", factorial()
+    model = limen.from_estimates(formula, data, fixef, {"g": 1.90140055}, link="logit")
+    expected = [0.44898765, 0.40077996, 0.62551418, 0.37941766]
+    np.testing.assert_allclose(model.predict(target="typical")[:4], expected, atol=1e-7)
+    assert model.loglik == pytest.approx(-232.04689, abs=1e-3)
+    with pytest.raises(limen.LimenError, match=r"e:f differently.*by name"):
+        limen.from_estimates(formula, data, list(fixef.values()), {"g": 1.9}, link="logit")
+
+
+def test_a_list_is_refused_only_where_r_has_another_order():
+    data = factorial().assign(mixed=lambda d: d.f.replace("b", "B"))
+    for terms in ("f:e", "f + e + e:f", "mixed"):
+        with pytest.raises(limen.LimenError, match="by name"):
+            probit(f"cbind(y, n - y) ~ {terms}", data, [0])
+    for terms, size in (("f*e", 9), ("f/e", 9), ("f + x + x:f", 6), ("0 + f:e", 9)):
+        assert probit(f"cbind(y, n - y) ~ {terms}", data, [0] * size).n_parameters == size
+    with pytest.raises(limen.LimenError, match="by term"):
+        probit("y ~ 1 + (1 | top/g)", DATA, [0], [1, 2])
+
+
+def test_rs_names_of_logical_effects():
+    given = {"g": {"sd": {"flagTRUE": 2, "(Intercept)": 1}, "correlation": 0}}
+    model = probit("cbind(y, n - y) ~ flag + (flag | g)", factorial(), [0, 1], given)
+    assert model.parameters.tolist() == [0, 1, 1, 2, 0]
+
+
+def test_trials_are_kept_without_the_outcomes(tmp_path):
+    data = DATA.drop(columns="y").assign(n=np.where(DATA.x > 0, 50, 2))
+    probit("cbind(y, n - y) ~ x", data, [0, 1], vcov=np.eye(2)).save(tmp_path / "m", data=True)
+    model = limen.load(tmp_path / "m")
+    average = np.average(ndtr(data.x), weights=data.n)
+    assert limen.avg_predictions(model).estimate[0] == pytest.approx(average)
+    assert model.simulate().sum() / data.n.sum() == pytest.approx(average, abs=0.03)
+    for response, rows, message in [
+        ("cbind(y, other)", data, "lack the counts"),
+        ("cbind(y, n - y)", data.drop(columns="n"), "lack the counts"),
+        ("cbind(y, n - y)", data.assign(n=data.n.mask(data.index == 4)), "nan in row 5"),
+    ]:
+        with pytest.raises(limen.LimenError, match=message):
+            probit(f"{response} ~ x", rows, [0, 1])
+
+
+@pytest.mark.parametrize("labels", ["321", "234", ["none", "low: 5", "high"]])
+def test_statas_levels_are_codes_not_labels(labels, tmp_path):
+    pytest.importorskip("pyreadstat")
+    data, path = DATA.assign(arm=1 + DATA.t % 3), tmp_path / "trial.dta"
+    data.to_stata(path, value_labels={"arm": dict(enumerate(labels, 1))})
+    given = {"1b.arm": 0, "2.arm": 0.2, "3.arm": 0.7, "2.arm#c.x": 1, "3.arm#c.x": 2, "x": 0}
+    given = pd.Series({**given, "_cons": -1})
+    vcov = pd.DataFrame(np.diag(given**2), given.index, given.index)
+    model = probit("y ~ arm * x", path, given, vcov=vcov)
+    expected = ndtr(np.array([-1, -0.8, -0.3])[data.arm - 1] + (data.arm - 1) * data.x)
+    np.testing.assert_allclose(model.predict(), expected)
+    np.testing.assert_allclose(model.std_errors, abs(model.parameters))
+    with pytest.raises(limen.LimenError, match=r"'2\.arm'"):  # pandas forgets the codes
+        probit("y ~ arm * x", pd.read_stata(path), given)
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+@pytest.mark.parametrize(("term", "size"), [("scale(x)", 1), ("bs(x, df=4)", 4), ("poly(x, 2)", 2)])
+def test_transforms_that_r_learns_from_other_rows_are_refused(term, size):
+    formula, beta = f"y ~ {term} + east", [0.1] * (size + 2)
+    with pytest.raises(limen.LimenError, match=r"all 180 rows.* the 150"):
+        probit(formula, DATA.assign(east=DATA.east.mask(DATA.t == 0)), beta)
+    gappy = DATA.assign(x=DATA.x.mask(DATA.t == 0))  # R skips these rows too
+    assert probit(formula, gappy, beta).loglik == probit(formula, gappy.dropna(), beta).loglik
+
+
+def test_the_kind_of_weights_is_stated():
+    weighted = functools.partial(probit, "y ~ x", DATA.assign(w=3), [0, 1], weights="w")
+    assert weighted(weight_type="frequency").n_obs == 3 * len(DATA)
+    assert weighted(weight_type="sampling").design.sample.sampling
+    weights = {"cluster_weights": 10.5 + DATA.g % 3, "weight_type": "sampling"}
+    fit = limen.fit("y ~ x + (1 | g)", DATA, **weights)
+    model = probit(fit.formula, DATA, fit.coefficients, fit.variance_components, **weights)
+    assert model.loglik == pytest.approx(fit.loglik, rel=1e-5)

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from limen._numerics.arrays import Floats
 from limen._numerics.whitening import whiten
+from limen.data.columns import find_columns, read_column
 from limen.errors import LimenError
 from limen.families import get_link
-from limen.formula import Design
+from limen.formula import Design, build_design, parse_formula
+from limen.formula.evaluate import Memory, Table
+from limen.io import read_table
 from limen.model.structure import Structure, enclosing_terms
 from limen.results.fit import Fit
-from limen.results.importing.given import read_coefficients, read_covariance
-from limen.results.importing.given_variances import read_variances
+from limen.results.importing.given import (
+    read_coefficients,
+    read_covariance,
+    read_variances,
+    with_value_labels,
+)
 from limen.results.info import Info
-from limen.results.reading import count_observations, read_design, source_paths
+from limen.results.reading import count_observations, source_paths
 from limen.results.restoring import has_response, restore
 from limen.terms import make_term
 
@@ -28,11 +37,12 @@ def from_estimates(
     coefficients: Any,
     variance_components: Any = None,
     vcov: Any = None,
-    link: str = "probit",
+    link: str | None = None,
     *,
     event: object = None,
     weights: Any = None,
     cluster_weights: Any = None,
+    weight_type: str | None = None,
 ) -> Fit:
     """Make a model from the estimates of lme4, Stata or a paper, for the same analyses.
 
@@ -52,8 +62,8 @@ def from_estimates(
         The covariance of all parameters, laid out as `Fit.vcov`; or of the coefficients alone,
         which holds the variance parameters fixed. Without it there are no intervals.
     link : {"probit", "logit", "cloglog"}
-        lme4's default is "logit".
-    event, weights, cluster_weights : optional
+        Required. lme4's ``binomial`` and Stata's ``melogit`` are "logit".
+    event, weights, cluster_weights, weight_type : optional
         As for `limen.fit`.
 
     Examples
@@ -62,17 +72,31 @@ def from_estimates(
     >>> model = limen.from_estimates(
     ...     "resp ~ age + smoke + (1 | id)", "examples/ohio.csv",
     ...     coefficients={"(Intercept)": -1.752, "age": -0.1, "smoke": 0.218},
-    ...     variance_components={"id": 1.22},
+    ...     variance_components={"id": 1.22}, link="probit",
     ... )
     >>> model.predict({"age": [0, 0], "smoke": [0, 1]}).round(2)
     array([0.13, 0.17])
     """
-    chosen = get_link(link)
-    design = read_design(
-        formula, data, response=None, event=event, weights=weights, cluster_weights=cluster_weights
+    if link is None:
+        raise LimenError(
+            'from_estimates needs the link of the estimates. Add link="logit" for those of '
+            "lme4's binomial default or Stata's melogit, or link=\"probit\" for limen's default."
+        )
+    chosen, parsed = get_link(link), parse_formula(formula)
+    named = [name for name in (weights, cluster_weights) if isinstance(name, str)]
+    table = read_table(data, columns=[*parsed.columns, *named], labels=parsed.label_columns)
+    design = build_design(
+        formula, table, response=None, event=event,
+        weights=weights, cluster_weights=cluster_weights, weight_type=weight_type,
+    )  # fmt: skip
+    if parsed.response.calls("cbind") and not has_response(design):
+        design = _with_trials(design, table)
+    _require_one_reading(design, table)
+    coefficients, variance_components, vcov = (
+        with_value_labels(given, table) for given in (coefficients, variance_components, vcov)
     )
     schema, sample = design.schema, design.sample
-    beta, order = read_coefficients(coefficients, schema)
+    beta, order = read_coefficients(coefficients, design)
     enclosing = enclosing_terms(tuple(map(make_term, schema.random)), sample)
     structure = Structure(schema, chosen, _null(beta, design), enclosing)
     beta[structure.aliased] = 0.0
@@ -85,7 +109,7 @@ def from_estimates(
         root, complete = read_covariance(vcov, structure.names, schema, order, structure.aliased)
         held = (
             "The covariance matrix covers only the coefficients. The variance parameters are held "
-            "fixed, so intervals leave out their uncertainty."
+            "fixed, so intervals for probabilities and effects may be too wide or too narrow."
         )
         notes = [] if complete else [held]
     derived, method, loglik, error = {}, "estimates given", math.nan, math.nan
@@ -93,6 +117,9 @@ def from_estimates(
         found = derived["estimate"] = restore(structure, parameters, root, design, {})
         method += f"; likelihood by {found.integrator.method}"
         loglik, error = found.loglik, found.error
+        given, used = sample.cluster_weights, found.integrator.problem.sample.cluster_weights
+        if given is not None and used is not None:  # sampling weights are rescaled to integrate
+            loglik *= float(given[0] / used[0])
     info = Info(
         loglik=loglik,
         n_obs=count_observations(sample),
@@ -105,6 +132,50 @@ def from_estimates(
         imported=True,
     )
     return Fit(structure, parameters, root, info, design, None, derived, source_paths(data))
+
+
+def _with_trials(design: Design, table: pd.DataFrame) -> Design:
+    """Without its outcomes, `cbind(y, n - y)` still says how much each row counts in an average."""
+    response = design.schema.parsed.response
+    events, failures = (node.bare for node in response.args)
+    subtracts = failures.joins("-") and [n.bare.text for n in failures.args[1:]] == [events.text]
+    total = failures.args[0] if subtracts else response
+    names = list(dict.fromkeys(node.value for node in total.walk() if node.kind == "column"))
+    found = find_columns(table, names)
+    if not subtracts or len(found) < len(names):
+        raise LimenError(
+            f"The data lack the counts in {response.text}, and averages weigh each row by its "
+            "trials. Write cbind(y, n - y) and give the column n, or write y ~ ... to count "
+            "each row once."
+        )
+    columns = {name: read_column(name, found[name], "number")[design.kept] for name in names}
+    trials = np.array(Table(columns, len(design.kept), Memory()).numbers(total))
+    for row in np.flatnonzero(~(trials > 0) | (trials != np.rint(trials))):
+        raise LimenError(
+            f"The number of trials, {total.name}, is {trials[row]:g} in row "
+            f"{design.kept[row] + 1}. Give a whole number from 1 up, or leave the row out."
+        )
+    sample = replace(design.sample, trials=trials)
+    return replace(design, sample=sample, columns={**columns, **design.columns})
+
+
+def _require_one_reading(design: Design, table: pd.DataFrame) -> None:
+    """R learns centres and knots before it drops rows, and without weights; limen does neither."""
+    formula, learnt = design.schema.parsed, design.schema.memory.transforms
+    terms = [*formula.fixed, *(term for part in formula.random for term in part.values)]
+    for node in (*(node for term in terms for node in term), *formula.offsets):
+        if not any(part.text in learnt for part in node.walk()):
+            continue
+        alone = parse_formula(f"{formula.response.text} ~ {node.text}")
+        rows = pd.DataFrame(find_columns(table, list(alone.uses(response=False)))).dropna()
+        in_r = build_design(alone.text, rows, response=False).schema.memory.transforms
+        for text in (text for text in in_r if in_r[text] != learnt[text]):
+            raise LimenError(
+                f"{text} has two meanings in these data: R computes it from all {len(rows):,} "
+                f"rows, unweighted, and limen from the {len(design.kept):,} that it uses, with "
+                "any weights. Make it a column of the data, as it was in the fit, or give only "
+                "the complete rows if the fit had only those."
+            )
 
 
 def _null(beta: Floats, design: Design) -> Floats:

@@ -1,38 +1,82 @@
-"""Read coefficients and their covariance as other programs name them."""
+"""Read coefficients, variance components and their covariance as other programs give them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats
-from limen.errors import LimenError, suggestion
-from limen.formula import Schema
+from limen.data.columns import find_columns
+from limen.data.labels import Labels, label_text
+from limen.errors import LimenError, require_choice, suggestion
+from limen.formula import Design, Schema
+from limen.model.structure import Structure
+from limen.results.tables import undefined
+from limen.terms import Parameter
 
+Slots = dict[int, Parameter]  # by position in the parameter vector
+Values = Iterator[tuple[int, float]]
+_KEYS = ("sd", "variance", "correlation", "covariance", "rho", "range")
 _INTERCEPTS = {"(intercept)", "intercept", "_cons", "const", "constant"}
+_SPELLINGS = {"^": "**", "`": "", '"': "'", "TRUE": "True", "FALSE": "False"}
 _PARTS = re.compile(r"[:#](?![^(\[]*[)\]])")
 _CODED = re.compile(r"(.*?)\[(?:T\.)?(.*)\]")
 _FACTOR = re.compile(r"^(?:as\.factor|factor|C)\(([^(),]*)\)")
-_STATA_LEVEL = re.compile(r"(\d+)(?:bn)?\.(\w+)")
+_STATA_LEVEL = re.compile(r"(?<![^#])(\d+)(?:bn)?\.([^\W\d]\w*)(?![^#])")
 _STATA_BASE = re.compile(r"(^|#)(\d+b?o?(?<=[bo])|c?o)\.")
 
 
 def plain(name: object) -> tuple[str, ...]:
-    """A form in which `C(period)[T.2]`, `factor(period)2` and `2.period` agree."""
+    """A form in which `C(period)[T.2]`, `factor(period)2` and `2.period` agree, as do `I(z > 2)`
+    and `I(z > 2)TRUE`."""
+    text = "".join(str(name).split())
+    for theirs, ours in _SPELLINGS.items():
+        text = text.replace(theirs, ours)
     parts = []
-    for part in _PARTS.split("".join(str(name).split()).replace("^", "**").replace("`", "")):
+    for part in _PARTS.split(text):
         if coded := _CODED.fullmatch(part):
             part = coded[1] + coded[2]
         elif level := _STATA_LEVEL.fullmatch(part):
             part = level[2] + level[1]
-        part = _FACTOR.sub(r"\1", part).removeprefix("c.")
-        part = re.sub("TRUE$", "True", part)
+        part = _FACTOR.sub(r"\1", part).removeprefix("c.").removesuffix("True")
         parts.append("Intercept" if part.lower() in _INTERCEPTS else part)
     return tuple(sorted(parts))
+
+
+def with_value_labels(given: Any, table: pd.DataFrame) -> Any:
+    """Estimates whose Stata names, such as `2.arm`, have the level's label in place of its code."""
+
+    def labelled(level: re.Match[str]) -> str:
+        code, column = int(level[1]), find_columns(table, [level[2]]).get(level[2])
+        if column is None or not isinstance(column.dtype, pd.CategoricalDtype):
+            return level[0]
+        codes = table.attrs.get("value_codes", {}).get(column.name, {})
+        for label in (label for label in codes if codes[label] == code):
+            return f"{level[2]}[{label_text(label)}]"
+        # Categories keep the order of their codes, so text that is out of order is not the codes.
+        categories = column.cat.categories
+        in_order = pd.to_numeric(categories, errors="coerce").is_monotonic_increasing
+        if codes or not (in_order or pd.api.types.is_numeric_dtype(categories)):
+            raise LimenError(
+                f"{level[0]!r} names a level by Stata's code, but {level[2]!r} holds labels, and "
+                f"none is known to have the code {code}. Give the .dta file's path as the data, "
+                f"or name the level by its label, as in '{level[2]}[T.{categories[-1]}]'."
+            )
+        return level[0]
+
+    return _renamed(given, lambda x: _STATA_LEVEL.sub(labelled, x) if isinstance(x, str) else x)
+
+
+def _renamed(given: Any, rename: Callable[[Any], Any]) -> Any:
+    if isinstance(given, Mapping):
+        return {rename(key): _renamed(value, rename) for key, value in given.items()}
+    if isinstance(given, pd.DataFrame):
+        return given.rename(index=rename, columns=rename).map(rename)
+    return given.rename(index=rename) if isinstance(given, pd.Series) else given
 
 
 def numbers(values: Any, what: str) -> Floats:
@@ -47,9 +91,9 @@ def numbers(values: Any, what: str) -> Floats:
 
 def locate(given: list[Any], names: list[str], schema: Schema, what: str) -> list[int | None]:
     """The position of each given name; None for a base level, which Stata lists too."""
-    # A 0/1 column is 1.smoke in Stata, and a true/false one is smokeTRUE in R.
+    # A 0/1 column is 1.smoke in Stata.
     binary = [name for name, variable in schema.variables.items() if variable.kind == "binary"]
-    same = {name + mark: name for name in binary for mark in ("1", "True")}
+    same = {name + "1": name for name in binary}
     forms = [plain(name) for name in names]
     found: list[int | None] = []
     for name in given:
@@ -73,8 +117,9 @@ def locate(given: list[Any], names: list[str], schema: Schema, what: str) -> lis
     return found
 
 
-def read_coefficients(given: Any, schema: Schema) -> tuple[Floats, list[int | None]]:
+def read_coefficients(given: Any, design: Design) -> tuple[Floats, list[int | None]]:
     """The coefficients in the model's order, and the position of each as it was given."""
+    schema = design.schema
     names = list(schema.coefficient_names)
     if isinstance(given, pd.DataFrame):
         table = given.rename(columns=lambda name: str(name).lower())
@@ -88,6 +133,11 @@ def read_coefficients(given: Any, schema: Schema) -> tuple[Floats, list[int | No
         order = locate(given.index.tolist(), names, schema, "coefficients=")
         if absent := [name for j, name in enumerate(names) if j not in order]:
             raise LimenError(f"coefficients= has no value for {', '.join(map(repr, absent))}.")
+    elif doubtful := next(_ordered_otherwise_by_r(design), None):
+        raise LimenError(
+            f"R and limen lay out the coefficients of {doubtful} differently, so a list could "
+            "mean either. Give coefficients= by name, as a dict or Series."
+        )
     values = np.atleast_1d(numbers(given, "coefficients="))
     if values.shape != (len(order),):
         raise LimenError(
@@ -101,6 +151,35 @@ def read_coefficients(given: Any, schema: Schema) -> tuple[Floats, list[int | No
         elif value != 0:
             raise LimenError(f"{given.index[i]!r} is a base level, but its value is {value:g}.")
     return coefficients, order
+
+
+def _ordered_otherwise_by_r(design: Design) -> Iterator[str]:
+    """The factors and interactions whose columns R's `model.matrix` may order or code otherwise."""
+    for name, variable in design.schema.variables.items():
+        column, levels = design.columns[name], list(variable.levels)
+        text = isinstance(column, Labels) and column.levels.dtype == object and not column.declared
+        if text and "fixed" in variable.roles and levels == sorted(levels):
+            # R sorts as a dictionary does, and some locales skip spaces and punctuation.
+            keys = str.casefold, lambda level: re.sub(r"[\W_]", "", level.casefold())
+            if any(levels != sorted(levels, key=key) for key in keys):
+                yield name
+    formula = design.schema.parsed
+    terms = [{node.name for node in term} for term in formula.fixed]
+    first: dict[str, int] = {}
+    for node in sorted((node for term in formula.fixed for node in term), key=lambda n: n.start):
+        first.setdefault(node.name, node.start)
+    blocks: dict[tuple[str, ...], list[list[str]]] = {}
+    for name in design.schema.coefficient_names[() in formula.fixed :]:
+        parts = _PARTS.split(name)
+        factors = (max(filter(part.startswith, first), key=len, default=part) for part in parts)
+        blocks.setdefault(tuple(factors), []).append(parts)
+    for block, columns in blocks.items():
+        # In R the factor that the formula names first varies fastest, whatever the term says.
+        wide = [
+            first.get(f, 0) for f, *own in zip(block, *columns, strict=True) if len(set(own)) > 1
+        ]
+        if wide != sorted(wide) or set(block) not in terms:
+            yield ":".join(block)
 
 
 def read_covariance(
@@ -152,3 +231,150 @@ def _root(matrix: Floats) -> Floats:
         )
     kept = spread > 1e-15
     return sd[:, None] * axes[:, kept] * np.sqrt(spread[kept])
+
+
+def read_variances(given: Any, structure: Structure, coefficients: Floats) -> Floats:
+    """The whole parameter vector."""
+    names = structure.names
+    parameters = np.append(coefficients, np.full(len(names) - len(coefficients), np.nan))
+    seen = set()
+    for j, value in _entries(given, structure):
+        if j in seen:
+            raise LimenError(f"variance_components= gives {names[j]} twice.")
+        seen.add(j)
+        parameters[j] = value
+    for j in undefined(structure, parameters):  # any value serves beside a variance of zero
+        if np.isnan(parameters[j]):
+            parameters[j] = float(names[j].startswith("range"))
+    absent = [names[j] for j in np.flatnonzero(np.isnan(parameters)) if j >= len(coefficients)]
+    if absent:
+        raise LimenError(
+            f"variance_components= has no value for {', '.join(absent)}. Write, for instance, "
+            "{'id': 1.2} for a standard deviation, or "
+            "{'id': {'sd': [1.2, 0.4], 'correlation': 0.3}}."
+        )
+    return parameters
+
+
+def _entries(given: Any, structure: Structure) -> Values:
+    if isinstance(given, pd.DataFrame):
+        yield from _from_frame(given, structure)
+    elif isinstance(given, Mapping) or (
+        isinstance(given, pd.Series) and given.index.dtype.kind != "i"
+    ):
+        for key, value in given.items():
+            if key in (names := structure.names)[structure.n_coefficients :]:
+                yield from _fill({names.index(key): Parameter(key, "sd")}, value, key)
+            else:
+                yield from _from_term(_slots(structure, key), value, key)
+    elif given is not None:
+        if len(labels := list(dict.fromkeys(term.label for term in structure.terms))) > 1:
+            raise LimenError(  # lme4 sorts the terms by their numbers of groups
+                f"Give variance_components= by term, as a dict with the keys {labels}."
+            )
+        yield from _fill(_slots(structure, None), given, "variance_components=")
+
+
+def _slots(structure: Structure, key: Any) -> Slots:
+    """The parameters of the terms with a label; lme4 writes `a:b` as `b:a`."""
+    terms = structure.terms
+    chosen = [t for t, term in enumerate(terms) if key is None or plain(term.label) == plain(key)]
+    try:
+        chosen = chosen or structure.find_terms(None if key is None else str(key))
+    except LimenError:
+        hint = suggestion(key, [t.label for t in terms]) if terms else "The formula has none."
+        raise LimenError(
+            f"variance_components= names {key!r}, which is not a random term. {hint}"
+        ) from None
+    return {
+        j: p for t in chosen for j, p in enumerate(terms[t].parameters, structure.spans[t].start)
+    }
+
+
+def _of_kind(slots: Slots, kind: str, label: Any) -> Slots:
+    chosen = {j: parameter for j, parameter in slots.items() if parameter.kind == kind}
+    if not chosen:
+        kinds = " and ".join(dict.fromkeys(parameter.kind for parameter in slots.values()))
+        raise LimenError(f"The term {label!r} has no {kind}; it takes {kinds}.")
+    return chosen
+
+
+def _from_term(slots: Slots, given: Any, label: Any) -> Values:
+    if not isinstance(given, Mapping):
+        yield from _fill(slots, given, repr(label))
+        return
+    for key, value in given.items():
+        require_choice(f"entry for {label!r}:", key, _KEYS)
+        what, sds = f"The {key} of {label!r}", _of_kind(slots, "sd", label)
+        if key == "variance":
+            yield from ((j, _sd(v, what)) for j, v in _fill(sds, value, what))
+        elif key == "covariance" or (key == "correlation" and _is_matrix(value)):
+            matrix, q = np.atleast_2d(numbers(value, what)), len(sds)
+            if matrix.shape != (q, q) or not np.allclose(matrix, matrix.T):
+                raise LimenError(f"{what} must be a symmetric {q} by {q} matrix.")
+            sd = np.array([_sd(v, what) for v in np.diag(matrix)])
+            if key == "covariance":
+                yield from _fill(sds, sd, what)
+            pairs = (matrix / np.outer(*[np.where(sd > 0, sd, 1.0)] * 2))[np.triu_indices(q, 1)]
+            if pairs.any() or any(p.kind == "correlation" for p in slots.values()):
+                yield from _fill(_of_kind(slots, "correlation", label), pairs, what)
+        else:
+            yield from _fill(_of_kind(slots, key, label), value, what)
+
+
+def _is_matrix(value: Any) -> bool:
+    return not isinstance(value, Mapping) and numbers(value, "A correlation").ndim == 2
+
+
+def _sd(variance: float, what: str) -> float:
+    if variance < 0:
+        raise LimenError(f"{what} is {variance:g}; a variance cannot be negative.")
+    return float(np.sqrt(variance))
+
+
+def _fill(slots: Slots, given: Any, what: str) -> Values:
+    """One value for each slot: in order, or by the names of their effects."""
+    if isinstance(given, Mapping):
+        for effect, value in given.items():
+            found = {j: p for j, p in slots.items() if _effects(p.effect) == _effects(effect)}
+            if len(found) != 1:
+                hint = suggestion(effect, [parameter.effect for parameter in slots.values()])
+                raise LimenError(
+                    f"{what} names {effect!r}, which is not one of its effects. {hint}"
+                )
+            yield from _fill(found, value, what)
+        return
+    values = np.atleast_1d(numbers(given, what))
+    if values.shape != (len(slots),):
+        wanted = ", ".join(f"{p.kind} ({p.effect})" for p in slots.values()) or "no random term"
+        raise LimenError(f"{what} has {values.size} values, but needs {len(slots)}: {wanted}.")
+    yield from zip(slots, values.tolist(), strict=True)
+
+
+def _effects(name: Any) -> list[tuple[str, ...]]:
+    return sorted(map(plain, name if isinstance(name, tuple) else str(name).split(",")))
+
+
+def _from_frame(table: pd.DataFrame, structure: Structure) -> Values:
+    """limen's own table, or lme4's `as.data.frame(VarCorr(model))`."""
+    if {"grp", "var1", "var2", "sdcor"} <= set(table):
+        labels = [term.label for term in structure.terms]
+        for group, one, other, value in table[["grp", "var1", "var2", "sdcor"]].to_numpy().tolist():
+            stem, _, copy = str(group).rpartition(".")  # a group's second term is "id.1"
+            label = stem if copy.isdecimal() and group not in labels else group
+            if ":(" in str(label):  # a/b/c gives "c:(b:a)"
+                label = re.sub(r"[()]", "", label)
+            entry = (
+                {"sd": {one: value}} if pd.isna(other) else {"correlation": {(one, other): value}}
+            )
+            yield from _from_term(_slots(structure, label), entry, label)
+        return
+    if not {"term", "estimate"} <= set(table):
+        raise LimenError(
+            "A frame of variance components needs the columns of Fit.variance_components: term, "
+            "effect, parameter and estimate."
+        )
+    for row in table.to_dict("records"):
+        value = {row["effect"]: row["estimate"]} if "effect" in row else row["estimate"]
+        entry = {row.get("parameter", "sd"): value}
+        yield from _from_term(_slots(structure, row["term"]), entry, row["term"])
