@@ -11,6 +11,8 @@ from studies import TERMS, study
 import limen
 
 KEPT = Path(__file__).parent / "format1"
+ANSWERS = json.loads((KEPT / "answers.json").read_text())  # from limen 0.2.0, as the files are
+SHARED = {"model.json", "parameters.npy", "covariance_root.npy", "null.npy", "limits.npy"}
 TARGETS = ("population", "typical", "specific")
 
 
@@ -32,14 +34,14 @@ def test_a_loaded_model_is_whole(kind, tmp_path):
     options = {} if kind in [*TERMS, "none"] else {"distribution": kind}
     fit = limen.fit(formula.removesuffix(" + (1 | g)" * (kind == "none")), data, **options)
     new = data[::9].assign(t=data.t + 1, g=data.g + 5, east=data.east + 0.01)
-    fit.save(tmp_path / "bare")
+    fit.save(tmp_path / "bare", groups=True)
     fit.save(tmp_path / "full", data=True)
     bare, full = limen.load(tmp_path / "bare"), limen.load(tmp_path / "full")
     assert_same(bare, fit, new)
     for work in (bare.predict, bare.simulate, lambda: limen.confint(bare)):
         with pytest.raises(limen.LimenError, match="data=True"):
             work()
-    full.save(tmp_path / "again")
+    full.save(tmp_path / "again", groups=True)
     assert (tmp_path / "again").read_bytes() == (tmp_path / "bare").read_bytes()
     np.testing.assert_array_equal(full.simulate(2), fit.simulate(2))
     np.testing.assert_array_equal(full.predict(), fit.predict())
@@ -63,7 +65,15 @@ def test_awkward_data_round_trip(tmp_path):
     )
     formula = "y ~ bs(x, df=4) + arm + treated + odd + C(t) + offset(east) + ar1(day | top:g)"
     with pytest.warns(limen.LimenWarning):
-        fit = limen.fit(formula, data, event="ill", weights="w", penalty=True, vcov="robust")
+        fit = limen.fit(
+            formula,
+            data,
+            event="ill",
+            weights="w",
+            weight_type="frequency",
+            penalty=True,
+            vcov="robust",
+        )
     fit.save(tmp_path / "m", data=True)
     model = limen.load(tmp_path / "m")
     assert model.info == fit.info
@@ -89,11 +99,42 @@ def test_saving_never_overwrites_the_data(tmp_path):
         limen.fit(formula, path).save(path)
 
 
-@pytest.mark.parametrize("name", ["none", "nested", "ar1", "crossed", "field", "mixture"])
-def test_files_of_format_one_still_load(name):
-    model, new = limen.load(KEPT / f"{name}.limen"), pd.read_csv(KEPT / "predictions.csv")
-    for target in TARGETS:
-        np.testing.assert_allclose(model.predict(new, target), new[f"{name} {target}"], atol=1e-6)
+def test_the_kind_of_weights_is_saved(tmp_path):
+    data, formula = study(groups=30)
+    for kind in ("sampling", "frequency"):
+        fit = limen.fit(formula, data, cluster_weights=1 + data.g % 3, weight_type=kind)
+        fit.save(tmp_path / "m", data=True)
+        assert limen.load(tmp_path / "m").design.sample.sampling == (kind == "sampling")
+    for name in ("sampling", "robust", "fractions", "counts"):
+        assert limen.load(KEPT / f"{name}.limen").design.sample.sampling == (name == "sampling")
+
+
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+@pytest.mark.parametrize("name", ANSWERS)
+def test_files_of_format_one_give_the_answers_they_gave(name, tmp_path):
+    old, new = limen.load(KEPT / f"{name}.limen"), pd.read_csv(KEPT / "newdata.csv")
+    old.save(tmp_path / "whole", data=old.design is not None, groups=True)
+    old.save(tmp_path / "default")
+    questions = {
+        "fit": lambda m: [m.loglik, m.n_obs],
+        "std_errors": lambda m: m.std_errors,
+        "population std_error": lambda m: limen.predictions(m, new).std_error,
+        "population": lambda m: m.predict(new),
+        "typical": lambda m: m.predict(new, "typical"),
+        "specific": lambda m: limen.predictions(m, new, target="specific").estimate,
+        "random_effects": lambda m: m.random_effects.estimate[:3],
+        "average": lambda m: limen.avg_predictions(m).estimate,
+        "likelihood": lambda m: [m.require_estimate().loglik],
+    }
+    for model, count in (
+        (old, None),
+        (limen.load(tmp_path / "whole"), None),
+        (limen.load(tmp_path / "default"), 5),
+    ):
+        for question in (key for key in list(questions)[:count] if key in ANSWERS[name]):
+            expected = np.array(ANSWERS[name][question], dtype=float)
+            found = np.array(questions[question](model), dtype=float)
+            np.testing.assert_allclose(found, expected, 1e-6, 1e-6, err_msg=question)
 
 
 def members(name):
@@ -115,7 +156,7 @@ def as_bytes(array):
 
 def test_clear_errors(tmp_path):
     parts, path = members("nested"), tmp_path / "m"
-    newer = json.dumps({**json.loads(parts["model.json"]), "version": 2})
+    newer = json.dumps({**json.loads(parts["model.json"]), "version": 3})
     for changed, message in [
         ({**parts, "model.json": newer}, "newer limen.*Upgrade"),
         ({"sheet.xml": ""}, "not a limen model"),
@@ -162,7 +203,7 @@ def spoil_array(array, rng):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["nested", "ar1", "crossed", "field", "mixture"])
 def test_an_edited_file_works_or_is_refused(name, tmp_path, trials=80):
-    parts, rng, new = members(name), np.random.default_rng(1), pd.read_csv(KEPT / "predictions.csv")
+    parts, rng, new = members(name), np.random.default_rng(1), pd.read_csv(KEPT / "newdata.csv")
     refused = 0
     for _ in range(trials):
         member = rng.choice(list(parts)) if rng.random() < 0.6 else "model.json"

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from limen._numerics import memory
 from limen.errors import LimitError, require_valid
 
-FORMAT, VERSION = "limen model", 1
+FORMAT, VERSION = "limen model", 2
 MANIFEST = "model.json"
 _ALWAYS_ALLOWED = 64 * 2**20  # bytes that a file may unpack to, or else
 _MOST_EXPANSION = 20  # times its own size

@@ -15,11 +15,11 @@ from limen.errors import LimenError, LimitError, damage, require_valid
 from limen.estimation.mixed_search import MOST_POINTS, check_distribution
 from limen.families import get_link
 from limen.model.structure import Structure
+from limen.posterior import Posterior
 from limen.results.fit import Fit
 from limen.results.info import Info
 from limen.results.storage.archive import FORMAT, MANIFEST, VERSION, Archive
-from limen.results.storage.saved_data import unpack_design
-from limen.results.storage.saved_posterior import unpack_posterior
+from limen.results.storage.groups_and_rows import unpack_design, unpack_posterior
 from limen.results.storage.schemas import schema_from_json
 from limen.terms.distributions import make_distribution
 
@@ -76,13 +76,13 @@ def load(path: str | os.PathLike[str]) -> Fit:
             if manifest["version"] > VERSION:
                 raise _NotForThisVersion(
                     f"{name!r} was saved by a newer limen, in format {manifest['version']}; this "
-                    f"one ({__version__}) reads format {VERSION}. Upgrade limen."
+                    f"one ({__version__}) reads up to format {VERSION}. Upgrade limen."
                 )
-            require_valid(manifest["version"] == VERSION, "the version")
+            require_valid(manifest["version"] in (1, VERSION), "the version")
+            if manifest["version"] == 1:
+                manifest = _from_format_1(manifest, archive)
             with np.errstate(all="ignore"):
-                fit = _unpack(manifest, archive)
-            fit.derived["file"] = os.path.abspath(file.name)  # which a report must not overwrite
-            return fit
+                return _unpack(manifest, archive, os.path.abspath(file.name))
         except (_NotForThisVersion, LimitError):
             raise
         except Exception as error:  # zip, JSON and NumPy each have their own errors for damage
@@ -92,7 +92,17 @@ def load(path: str | os.PathLike[str]) -> Fit:
             ) from None
 
 
-def _unpack(manifest: dict[str, Any], archive: Archive) -> Fit:
+def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]:
+    """Today's manifest for a file of limen 0.2. `version` stays, for reading its formula."""
+    if (data := manifest["data"]) is not None:
+        # Their kind was not stated: only fractional cluster weights were sampling weights.
+        weighted = "cluster_weights" in data["sample"]
+        sampling = weighted and (archive.floats("data/cluster_weights", None) % 1).any()
+        data = {**data, "sampling": bool(sampling)}
+    return {**manifest, "data": data}
+
+
+def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     structure = _structure(manifest, archive)
     size = len(structure.names)
     parameters = archive.array("parameters", "f", size).astype(np.float64)
@@ -107,8 +117,12 @@ def _unpack(manifest: dict[str, Any], archive: Archive) -> Fit:
         "limits": dict(zip(manifest["limits"], map(tuple, limits), strict=True)),
         "overview": _overview(manifest["overview"], structure),
         "digest": {key: str(digest[key]) for key in ("outcomes", "input", "rows")},
+        "file": path,  # which a report must not overwrite
     }
-    if manifest["posterior"] is not None:
+    if not structure.terms:
+        derived.update(posterior=Posterior((), (), ()), sensitivity=())
+    elif manifest["posterior"] is not None:
+        require_valid(structure.schema.has_groups, "the list of groups")
         posterior = unpack_posterior(manifest["posterior"], archive, structure, parameters)
         derived["posterior"] = posterior
         if root is not None:
@@ -124,7 +138,7 @@ def _unpack(manifest: dict[str, Any], archive: Archive) -> Fit:
 
 def _structure(manifest: dict[str, Any], archive: Archive) -> Structure:
     require_valid(isinstance(manifest["schema"], dict), "the formula")
-    schema = schema_from_json(manifest["schema"])
+    schema = schema_from_json(manifest["schema"], manifest["version"])
     p, count = len(schema.coefficient_names), len(schema.random)
     null = archive.floats("null", p, None)
     require_valid(null.shape[1] <= p and null.any(axis=0).all(), "null")

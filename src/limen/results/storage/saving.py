@@ -5,25 +5,40 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from limen._version import __version__
+from limen.errors import LimenError
 from limen.io import check_output, write_atomically
-from limen.results.fit import Fit
 from limen.results.restoring import has_response
 from limen.results.storage.archive import FORMAT, VERSION, write_archive
-from limen.results.storage.saved_data import pack_design
-from limen.results.storage.saved_posterior import pack_posterior
+from limen.results.storage.groups_and_rows import pack_design, pack_posterior
 from limen.results.storage.schemas import schema_to_json
+
+if TYPE_CHECKING:
+    from limen.results.fit import Fit
 
 
 def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: bool = False) -> None:
-    """Write a model, with all that it would otherwise work out from its data."""
+    """Write a model, with all that it would otherwise work out from its data.
+
+    Unless `groups` or `data` asks for it, nothing written may be about one group, site or row.
+    """
     check_output(path, inputs=fit.sources)
     structure, root = fit.structure, fit.covariance_root
+    groups = groups or data or structure.schema.has_groups
+    for asked, held, what in (
+        (data, fit.design is not None, "data"),
+        (groups, structure.schema.has_groups or not structure.terms, "groups"),
+    ):
+        if asked and not held:
+            raise LimenError(
+                f"This model was loaded from a file without its {what}. Save the original fit "
+                f"with {what}=True."
+            )
     arrays: dict[str, NDArray] = {"parameters": fit.parameters, "null": structure.null}
     arrays["limits"] = np.array(list(fit.limits.values()), dtype=float).reshape(-1, 2)
     manifest = {
@@ -32,7 +47,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "written_by": __version__,
         "link": fit.link,
         "distribution": fit.distribution,
-        "schema": schema_to_json(structure.schema),
+        "schema": schema_to_json(structure.schema, groups=groups),
         "enclosing": structure.enclosing,
         "info": _without_nan(dataclasses.asdict(fit.info)),
         "covariance": root is not None,
@@ -44,7 +59,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
     }
     if root is not None:
         arrays["covariance_root"] = root
-    if "posterior" in fit.derived or has_response(fit.design):
+    if groups and structure.terms and ("posterior" in fit.derived or has_response(fit.design)):
         manifest["posterior"] = pack_posterior(fit.posterior, arrays)
         for t, moves in enumerate(() if root is None else fit.posterior_sensitivity):
             arrays[f"sensitivity/{t}"] = moves

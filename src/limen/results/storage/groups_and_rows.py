@@ -1,4 +1,7 @@
-"""A posterior as arrays, and back with every index checked: the kernels check none."""
+"""What a model file holds only on request: the groups' posterior, and the fitted rows.
+
+Every index is checked on the way back, because the kernels check none.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from limen._numerics import memory
 from limen._numerics.arrays import Floats, distinct
+from limen.data.columns import Column
+from limen.data.labels import Labels
 from limen.errors import require_valid
-from limen.formula import TermRows
+from limen.formula import Design, Sample, Schema, TermRows
+from limen.formula.design import as_frame
 from limen.model.structure import Structure
 from limen.posterior import GaussianPosterior, MixturePosterior, Posterior, Table
+from limen.results.restoring import has_response
 from limen.results.storage.archive import Archive
+from limen.results.storage.schemas import levels_from_json
 from limen.terms import Grouped, Serial, Spatial
 
+_WEIGHTS = ("weights", "cluster_weights")
 _TABLE = ("lineage", "starts", "weight", "mean", "covariance")
 _GAUSSIAN = ("index", "loading", "precision", "mean")
 
@@ -26,11 +36,10 @@ def pack_posterior(posterior: Posterior, arrays: dict[str, NDArray]) -> dict[str
     if isinstance(posterior, GaussianPosterior):
         arrays.update({f"posterior/{name}": getattr(posterior, name) for name in _GAUSSIAN})
         return {"kind": "gaussian"}
-    if isinstance(posterior, MixturePosterior):
-        for level, table in enumerate(posterior.tables):
-            arrays.update({f"posterior/{level}/{name}": getattr(table, name) for name in _TABLE})
-        return {"kind": "mixture", "levels": [list(map(int, t.terms)) for t in posterior.tables]}
-    return {"kind": "empty"}
+    assert isinstance(posterior, MixturePosterior)
+    for level, table in enumerate(posterior.tables):
+        arrays.update({f"posterior/{level}/{name}": getattr(table, name) for name in _TABLE})
+    return {"kind": "mixture", "levels": [list(map(int, t.terms)) for t in posterior.tables]}
 
 
 def unpack_posterior(
@@ -38,13 +47,9 @@ def unpack_posterior(
 ) -> Posterior:
     """The inverse of `pack_posterior`."""
     terms = structure.terms
-    require_valid(
-        entry["kind"] in (("gaussian", "mixture") if terms else ("empty",)), "the posterior"
-    )
+    require_valid(entry["kind"] in ("gaussian", "mixture"), "the posterior")
     values = tuple(parameters[span] for span in structure.spans)
     nodes = tuple(_nodes(archive, structure, t) for t in range(len(terms)))
-    if not terms:
-        return Posterior((), (), ())
     if entry["kind"] == "gaussian":
         widths = [len(term.effects) for term in terms]
         size = sum(len(rows.codes) * q for rows, q in zip(nodes, widths, strict=True))
@@ -117,3 +122,69 @@ def _table(
     mean = archive.floats(f"{folder}/mean", len(weight), width)
     covariance = archive.floats(f"{folder}/covariance", n, width, width)
     return Table(tuple(listed), lineage, starts, weight, mean, covariance)
+
+
+def pack_design(design: Design, arrays: dict[str, NDArray]) -> dict[str, Any]:
+    """Add the design's arrays, and return its entry in the manifest. Columns are kept as
+    they were read, and coded again on loading."""
+    sample, columns = design.sample, []
+    for i, (name, values) in enumerate(design.columns.items()):
+        if isinstance(values, Labels):
+            columns.append(
+                {"name": name, "levels": values.levels.tolist(), "declared": values.declared}
+            )
+        else:
+            columns.append({"name": name})
+        arrays[f"data/{i}"] = values.codes if isinstance(values, Labels) else np.asarray(values)
+    present = ["successes"] * has_response(design) + ["trials"]
+    present += [name for name in _WEIGHTS if getattr(sample, name) is not None]
+    arrays.update({f"data/{name}": getattr(sample, name) for name in present})
+    arrays["data/kept"] = design.kept
+    return {
+        "n_input": design.n_input,
+        "columns": columns,
+        "sample": present,
+        "sampling": sample.sampling,
+    }
+
+
+def unpack_design(
+    entry: dict[str, Any], archive: Archive, schema: Schema, dropped: dict[str, int]
+) -> Design:
+    """The inverse of `pack_design`."""
+    n_input = entry["n_input"]
+    require_valid(type(n_input) is int, "the number of rows")
+    memory.require(8 * n_input, f"A model of {n_input:,} rows", "Save it without its data.")
+    kept = archive.indices("data/kept", n_input, None)
+    require_valid((n := len(kept)) and (np.diff(kept) > 0).all(), "data/kept")
+    columns: dict[str, Any] = {}
+    for i, column in enumerate(entry["columns"]):
+        values: Column
+        if "levels" in column:
+            levels = levels_from_json(column["levels"], 1)
+            codes = archive.indices(f"data/{i}", len(levels), n)
+            values = Labels(codes, levels, bool(column["declared"]))
+        else:
+            values = archive.array(f"data/{i}", "biufM", n)
+        require_valid(isinstance(column["name"], str), "a column's name")
+        columns[column["name"]] = values
+    require_valid(schema.variables.keys() <= columns.keys(), "the list of columns")
+
+    given: dict[str, Any] = {
+        name: archive.floats(f"data/{name}", n, low=0.0) for name in entry["sample"]
+    }
+    require_valid(
+        all(v.all() for name, v in given.items() if name != "successes"), "a count or weight"
+    )
+    events, trials = given.get("successes", 0.0), given.setdefault("trials", np.ones(n))
+    require_valid(((events <= trials) & (events % 1 == 0) & (trials % 1 == 0)).all(), "a count")
+    require_valid(type(entry["sampling"]) is bool, "the type of the weights")
+    given = {"successes": np.full(n, np.nan), **given, "sampling": entry["sampling"]}
+
+    rows = schema.encode(as_frame(schema, columns, n))
+    numbers = [rows.fixed, rows.offset, *(term.values for term in rows.terms)]
+    require_valid(all(np.isfinite(values).all() for values in numbers), "a value in the data")
+    for t, term in enumerate(rows.terms):
+        complete = np.array_equal(np.unique(term.codes), np.arange(schema.n_levels(t)))
+        require_valid(complete, "a group in the data")
+    return Design(schema, Sample(rows, **given), kept, n_input, dropped, columns)
