@@ -7,7 +7,7 @@ import numpy as np
 from limen._numerics.arrays import Floats, Ints, plain, starts_of
 from limen._numerics.memory import require
 from limen._numerics.sparse import rows_loops as kernels
-from limen._numerics.sparse.buffers import check_range
+from limen._numerics.sparse.rows import check_range
 from limen._numerics.threads import even_chunks, map_chunks
 from limen.errors import LimitError
 

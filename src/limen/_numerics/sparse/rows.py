@@ -4,13 +4,16 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from limen._numerics.arrays import Floats, Ints, aligned, plain
+from limen._numerics.lanes import WIDTH
 from limen._numerics.sparse import rows_loops as kernels
-from limen._numerics.sparse.buffers import as_columns, check_range, whole_lanes
 from limen._numerics.threads import even_chunks, map_chunks
 
 _CHUNK = 1 << 17  # entries that repay waking a thread
+# Each chunk of A'y has its own total, which must cost little beside the chunk's entries.
+_ENTRIES_PER_TOTAL, _MOST_TOTALS = 12, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +66,13 @@ class Stencil:
         index, weight, starts = self.index.ravel(), self.weight.ravel(), self._starts
 
         def part(a: int, b: int) -> Floats:
-            out = np.zeros((self.size, 1)) if width == 1 else aligned(self.size, whole_lanes(width))
+            out = (
+                np.zeros((self.size, 1)) if width == 1 else aligned(self.size, _whole_lanes(width))
+            )
             kernels.scatter(starts[a : b + 1], index, weight, columns[a:b], out)
             return out
 
-        # Each chunk has its own total, so it must hold many more entries than that has rows.
-        chunk = max(max(_CHUNK, 12 * self.size) // (k + 1), n // 8) + 1
+        chunk = max(max(_CHUNK, _ENTRIES_PER_TOTAL * self.size) // (k + 1), n // _MOST_TOTALS) + 1
         total, *others = map_chunks(part, even_chunks(n, chunk))
         for other in others:
             total += other
@@ -80,9 +84,28 @@ class Stencil:
         if len(self.index) != self.size:
             raise ValueError(f"A is {len(self.index)} by {self.size}; it must be square.")
         width = columns.shape[1]
-        x = aligned(self.size, 1 if width == 1 else whole_lanes(width))
+        x = aligned(self.size, 1 if width == 1 else _whole_lanes(width))
         x[:, :width] = columns
         weight = self.weight / -self.weight[:, :1]
         weight[:, 0] = 1 / self.weight[:, 0]
         kernels.gather(self._starts, self.index.ravel(), weight.ravel(), x, x)
         return np.ascontiguousarray(x[:, :width]) if np.ndim(b) == 2 else x[:, 0]
+
+
+def as_columns(values: ArrayLike, rows: int) -> Floats:
+    """A vector or a matrix of `rows` rows, as a plain matrix."""
+    array = plain(values)
+    if array.ndim > 2 or len(array) != rows:
+        raise ValueError(f"Expected a vector or matrix of {rows} rows, received {array.shape}.")
+    return array if array.ndim == 2 else array[:, None]
+
+
+def check_range(index: Ints, size: int) -> None:
+    """Kernels test no bounds, so indices are tested once on their way in."""
+    if index.size and (index.min() < 0 or index.max() >= size):
+        raise ValueError(f"Indices run from {index.min()} to {index.max()}; the size is {size}.")
+
+
+def _whole_lanes(count: int) -> int:
+    """The next multiple of the vector width."""
+    return -(-count // WIDTH) * WIDTH

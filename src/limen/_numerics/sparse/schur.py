@@ -14,6 +14,7 @@ from limen._numerics.threads import map_chunks
 
 _CHUNK = 100_000  # vector updates that repay waking a thread
 _UPDATES = 12  # scattered vector updates, in and back, that take as long as a product of tiles
+_OVERHEAD = 4  # the fixed cost of a sparse row, and of each of its entries, in vector updates
 
 
 class Blocked:
@@ -58,7 +59,9 @@ class Blocked:
                 (starts[:-1] + touched)[high[within]] + low[within] % q,
             ]
         )
-        spent = starts_of(touched * (np.minimum(touched, rest // WIDTH) // 2 + 4) + 4)
+        spent = starts_of(
+            touched * (np.minimum(touched, rest // WIDTH) // 2 + _OVERHEAD) + _OVERHEAD
+        )
         cuts = np.searchsorted(spent, np.arange(0, spent[-1] - _CHUNK, _CHUNK)) // q * q
         self._chunks = sorted({0, *cuts.tolist(), offset})
         self.cost = self._dense.cost + spent[-1] / _UPDATES

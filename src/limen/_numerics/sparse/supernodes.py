@@ -5,7 +5,9 @@ threads, and wake no second thread pool to spin against ours.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +15,47 @@ from limen._numerics.arrays import Floats, Ints, aligned, plain, runs, starts_of
 from limen._numerics.lanes import WIDTH
 from limen._numerics.sparse import cholesky_loops as cholesky
 from limen._numerics.sparse.cholesky_loops import HEIGHT, SCRATCH
-from limen._numerics.sparse.schedule import Schedule, schedule
 from limen._numerics.sparse.tiles import TILE
 from limen._numerics.threads import map_chunks
+
+# Chosen by timing; no result depends on them.
+_GRAIN = 2500  # products of two tiles that repay waking a thread
+_CHUNKS = 24  # about the most chunks in a stage
+_NARROWEST = 8  # columns in a task; no fewer than a supernode's own, which cannot be split
+
+
+class Schedule(NamedTuple):
+    """Rows of (supernode, first column, end), and each stage's bounds for `map_chunks`."""
+
+    tasks: Ints
+    stages: list[list[int]]
+
+
+def _schedule(start: Ints, stop: Ints, cost: Floats, stage: Ints) -> Schedule:
+    """Order ranges of columns by stage: every supernode's own range, then every one's rest."""
+    order = np.argsort(stage, kind="stable")
+    order = order[stop[order] > start[order]]
+    node, start, width, cost = order % (len(stage) // 2), start[order], stop[order], cost[order]
+    width = width - start
+    if cost.sum() < 2 * _GRAIN:
+        return Schedule(np.stack([node, start, start + width], axis=1), [[0, len(node)]])
+    stage = np.unique(stage[order], return_inverse=True)[1]
+    grain = np.maximum(np.bincount(stage, cost) / _CHUNKS, _GRAIN)
+    pieces = np.clip(cost // grain[stage], 1, np.maximum(width // _NARROWEST, 1)).astype(np.int64)
+    whole, piece = np.arange(len(node)).repeat(pieces), runs(np.zeros_like(pieces), pieces)
+    low, high = (start[whole] + width[whole] * (piece + end) // pieces[whole] for end in (0, 1))
+    spent = np.concatenate([[0], np.cumsum((cost / pieces)[whole])])
+    stages: list[list[int]] = []
+    for size, (a, b) in zip(
+        grain, itertools.pairwise(starts_of(np.bincount(stage[whole])).tolist()), strict=True
+    ):
+        cuts = np.searchsorted(spent, np.arange(spent[a] + size / 2, spent[b] - size, size))
+        bounds = sorted({a, *cuts.tolist(), b})
+        if len(bounds) == 2 and stages and len(stages[-1]) == 2:
+            stages[-1][1] = b  # one thread runs both in a single call
+        else:
+            stages.append(bounds)
+    return Schedule(np.stack([node[whole], low, high], axis=1), stages)
 
 
 class Supernodes:
@@ -75,18 +115,18 @@ class Supernodes:
         products = self._height[source] * (bottom - top)
         inner = np.bincount(target, products * (bottom - top + 1) / 2, count)
         outer = np.bincount(target, products * (self.nodes[source + 1, 2] - bottom), count)
-        plan = self._schedule(inner, outer, upwards=True)
+        plan = self._plan(inner, outer, upwards=True)
         return starts_of(np.bincount(target, minlength=count)), np.c_[source, top, bottom], plan
 
     @functools.cached_property
     def _inverting(self) -> Schedule:
         height, outer = self._height, self._width - self._height
-        return self._schedule(height**2 * outer / 2, (height + 0.5) * outer**2, upwards=False)
+        return self._plan(height**2 * outer / 2, (height + 0.5) * outer**2, upwards=False)
 
-    def _schedule(self, inner: np.ndarray, outer: np.ndarray, upwards: bool) -> Schedule:
+    def _plan(self, inner: np.ndarray, outer: np.ndarray, upwards: bool) -> Schedule:
         height, start, stop = self._height, self.nodes[:-1, 2], self.nodes[1:, 2]
         stage = np.concatenate([2 * self._level + 1, 2 * self._level])
-        return schedule(
+        return _schedule(
             np.concatenate([start, start + height]),
             np.concatenate([start + height, stop]),
             np.concatenate([inner + height**3, outer + height**2 * (self._width - height)]),

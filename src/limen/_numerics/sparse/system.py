@@ -7,14 +7,16 @@ import numpy as np
 from limen._numerics.arrays import Floats, Ints, aligned, plain
 from limen._numerics.lanes import WIDTH
 from limen._numerics.memory import require
-from limen._numerics.sparse.buffers import as_columns
 from limen._numerics.sparse.pattern import REMEDY, Pattern
+from limen._numerics.sparse.rows import as_columns
 from limen._numerics.sparse.schur import Blocked
 from limen._numerics.threads import even_chunks, map_chunks
 from limen.errors import require_choice
 
 # Products of tiles below which no ordering could win back the time spent on finding it.
-_CHEAP, _CHEAP_PER_PAIR = 50_000, 20
+_CHEAP, _CHEAP_PER_LATENT = 50_000, 20
+_FACTORS_HELD = 3  # a fit holds a factor while it makes and inverts the next one
+_DOUBLES_PER_PAIR = 8  # the values, indices and places kept for each entry of the pattern
 
 
 class Solver(Protocol):
@@ -129,12 +131,12 @@ def analyse(
     require_choice("solver", solver, ["auto", "blocked", "sparse"])
     pattern = Pattern(size, indices)
     options: list[Solver] = [] if solver == "sparse" else [Blocked(pattern, block)]
-    cheap = _CHEAP + _CHEAP_PER_PAIR * size
+    cheap = _CHEAP + _CHEAP_PER_LATENT * size
     if solver == "sparse" or (solver == "auto" and options[0].cost > cheap):
         from limen._numerics.sparse.cholesky import Sparse
 
         options.append(Sparse(pattern, coordinates))
     chosen = min(options, key=lambda option: option.cost)
-    # A fit holds a factor while it makes and inverts the next one.
-    require(8 * (3 * chosen.storage + 8 * len(pattern.one)), f"The {chosen.name} solver", REMEDY)
+    doubles = _FACTORS_HELD * chosen.storage + _DOUBLES_PER_PAIR * len(pattern.one)
+    require(8 * doubles, f"The {chosen.name} solver", REMEDY)
     return System(pattern, chosen)

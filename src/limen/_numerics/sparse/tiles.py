@@ -24,7 +24,7 @@ def transpose(typing: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def rows(kind: Any, array: Any, start: Any) -> list[Any]:
-            first = address(context, builder, kind, array, start)
+            first = address(context, builder, kind, array, start, TILE)
             first = builder.bitcast(first, VECTOR.as_pointer())
             return [builder.gep(first, [start.type(i)]) for i in range(WIDTH)]
 
