@@ -14,7 +14,7 @@ def sites(m, d, copies):
 def brute_force(points, allowed, targets, k):
     gaps = np.where(allowed, np.linalg.norm(targets[:, None] - points, axis=2), np.inf)
     gaps = np.hstack([gaps, np.full((len(targets), k), np.inf)])
-    order = np.argsort(gaps, axis=1)[:, :k]
+    order = np.argsort(gaps, axis=1, kind="stable")[:, :k]
     return np.where(np.isfinite(np.take_along_axis(gaps, order, axis=1)), order, -1)
 
 
@@ -50,6 +50,17 @@ def test_ties_on_a_grid_break_the_same_way_in_any_units(scale):
     np.testing.assert_array_equal(
         earlier_neighbours(grid, groups, 9), earlier_neighbours(moved, groups, 9)
     )
+
+
+@pytest.mark.parametrize("k", [1, 6, 30])
+def test_ties_go_to_the_earlier_point(k):
+    # A width of 16 makes every distance exact.
+    grid = np.random.default_rng(0).permutation(np.indices((17, 17)).reshape(2, -1).T * 1.0)
+    groups, earlier = np.zeros(len(grid), dtype=int), np.tri(len(grid), k=-1, dtype=bool)
+    found = earlier_neighbours(grid, groups, k)
+    np.testing.assert_array_equal(found, brute_force(grid, earlier, grid, k))
+    found = nearest_neighbours(grid, groups, grid + 0.5, groups, k)
+    np.testing.assert_array_equal(found, brute_force(grid, True, grid + 0.5, k))
 
 
 def test_identical_points_keep_their_order():

@@ -1,15 +1,24 @@
 """The order of a field's sites, and the neighbours on which each is conditioned."""
 
+from typing import Any
+
 import numpy as np
 
 from limen._numerics.arrays import Floats, Ints
 from limen._numerics.memory import require
 from limen._numerics.threads import even_chunks, map_chunks
-from limen.terms.spatial import kdtree
-from limen.terms.spatial.kdtree import APART
+from limen.terms.spatial.ordering_loops import keep_nearest, maximin
 
-_LEAF = 8  # a leaf holds up to twice as many points
 _STEPS = 2.0**30  # across a group; rounding to them breaks ties the same way in any units
+_FAR = 1e15  # in widths of a group; farther places are equally far from all its points
+_APART = 1e100  # the distance between groups
+_ROUNDING = 1e-14  # relative; SciPy's squared distances and ours differ by less
+# These affect only time and memory.
+_LEAF = 8  # a leaf holds up to twice as many points
+_GROWTH = 1.3  # from one tree of the earliest points to the next
+_SPARE = 4  # further candidates, which settle most ties at the first try
+_CHUNK = 512  # targets that repay waking a thread
+_CANDIDATES = 1 << 18  # the most that a thread holds at once
 
 
 def maximin_order(points: Floats, groups: Ints) -> Ints:
@@ -22,14 +31,19 @@ def maximin_order(points: Floats, groups: Ints) -> Ints:
     """
     if not len(points):
         return np.empty(0, dtype=np.int64)
-    tree = _Tree(points, groups)
-    place, code = tree.place[:, :3], tree.code
+    m, cubes = len(points), _Cubes(points, groups)
+    depth = max(m // _LEAF, 1).bit_length() - 1
+    rows = np.arange(-(-m // 2**depth) << depth)  # copies, labelled m, fill the leaves up
+    rows = rows[_tree(cubes.place[rows % m]).indices]
+    leaves, labels = cubes.place[rows % m].reshape(2**depth, -1, 4), np.minimum(rows, m)
+    boxes = np.hstack([_up(np.minimum, leaves.min(axis=1)), _up(np.maximum, leaves.max(axis=1))])
+    place, code = cubes.place[:, :3], cubes.code
     sums = np.stack([np.bincount(code, x) for x in place.T], axis=1)
     centre = sums / np.bincount(code)[:, None]
     # First gaps exceed any distance within a group, and are largest near its centre.
-    gaps = np.append(8.0 - ((place - centre[code]) ** 2).sum(axis=1), -1.0)[tree.labels]
-    order, nodes = np.empty(len(points), dtype=np.int64), np.arange(len(tree.boxes))
-    kdtree.maximin(tree.points, tree.labels, tree.boxes, gaps, nodes, nodes + 1, order)
+    gaps = np.append(8.0 - ((place - centre[code]) ** 2).sum(axis=1), -1.0)[labels]
+    order, nodes = np.empty(m, dtype=np.int64), np.arange(len(boxes))
+    maximin(leaves.reshape(-1, 4), labels, boxes, gaps, nodes, nodes + 1, order)
     return order[np.argsort(code[order], kind="stable")]
 
 
@@ -43,9 +57,15 @@ def earlier_neighbours(points: Floats, groups: Ints, k: int) -> Ints:
     """
     out = _no_neighbours(len(points), k)
     if out.size:
-        tree = _Tree(points, groups)
-        rows = tree.labels[tree.labels < len(points)]  # neighbouring searches share the cache
-        tree.search(tree.place, np.arange(len(points)), rows, out)
+        # Search trees of ever more of the earliest points, so that most candidates are earlier.
+        cubes, labels = _Cubes(points, groups), np.arange(len(points))
+        nearby = _tree(cubes.place, balanced_tree=False).indices  # close searches share the cache
+        low, high = 0, k + _SPARE
+        growth = _GROWTH + _SPARE / (k + _SPARE)  # the spare candidates allow longer steps
+        while low <= cubes.rank.max():
+            among = nearby[cubes.rank[nearby] < high]
+            cubes.search(among, cubes.place, labels, among[cubes.rank[among] >= low], out)
+            low, high = high, int(growth * high)
     return out
 
 
@@ -62,11 +82,11 @@ def nearest_neighbours(
     """
     out = _no_neighbours(len(new_points), k)
     if out.size and len(points):
-        tree = _Tree(points, groups)
-        code = np.minimum(np.searchsorted(tree.groups, new_groups), len(tree.groups) - 1)
-        usable = (tree.groups[code] == new_groups) & np.isfinite(new_points).all(axis=1)
-        limits = np.full(len(out), len(points))
-        tree.search(tree.embed(new_points, code), limits, np.flatnonzero(usable), out)
+        cubes = _Cubes(points, groups)
+        code = np.minimum(np.searchsorted(cubes.groups, new_groups), len(cubes.groups) - 1)
+        usable = (cubes.groups[code] == new_groups) & np.isfinite(new_points).all(axis=1)
+        targets, limits = cubes.embed(new_points, code), np.full(len(out), len(points))
+        cubes.search(np.arange(len(points)), targets, limits, np.flatnonzero(usable), out)
     return out
 
 
@@ -75,59 +95,57 @@ def _no_neighbours(n: int, k: int) -> Ints:
     return np.full((n, k), -1, dtype=np.int64)
 
 
-class _Tree:
-    """One k-d tree for all groups, each scaled to the unit cube and set far from the others."""
+class _Cubes:
+    """Each group scaled to a unit cube, and set far from the others along a fourth coordinate."""
 
     def __init__(self, points: Floats, groups: Ints) -> None:
-        m, points = len(points), np.asarray(points, dtype=np.float64)
+        points = np.asarray(points, dtype=np.float64)
         if points.ndim != 2 or not 1 <= points.shape[1] <= 3 or not np.isfinite(points).all():
             raise ValueError("Sites need one to three finite coordinates.")
         self.groups, self.code = np.unique(groups, return_inverse=True)
         order = np.argsort(self.code, kind="stable")
         starts = np.searchsorted(self.code[order], np.arange(len(self.groups)))
+        self.rank = np.argsort(order) - starts[self.code]  # within the group
         self._corner = np.minimum.reduceat(points[order], starts)
         extent = (np.maximum.reduceat(points[order], starts) - self._corner).max(axis=1)
         self._extent = np.where(extent > 0, extent, 1.0)
         self.place = self.embed(points, self.code)
 
-        depth = max(m // _LEAF, 1).bit_length() - 1
-        rows = np.arange(-(-m // 2**depth) << depth)
-        # Copies, labelled past the last point, fill the leaves up.
-        axes = np.ascontiguousarray(self.place[rows % m].T)
-        for level in range(depth):
-            cells = axes.reshape(4, 2**level, -1)
-            key = cells[np.ptp(cells, axis=2).argmax(axis=0), np.arange(2**level)]
-            halves = np.argpartition(key, key.shape[1] // 2, axis=1)
-            order = (halves + key.shape[1] * np.arange(2**level)[:, None]).ravel()
-            rows, axes = rows[order], axes.take(order, axis=1)
-        self.points, self.labels = axes.T.copy(), np.minimum(rows, m)
-        leaves = self.points.reshape(2**depth, -1, 4)
-        self.boxes = np.hstack(
-            [_up(np.minimum, leaves.min(axis=1)), _up(np.maximum, leaves.max(axis=1))]
-        )
-        self._lowest = _up(np.minimum, self.labels.reshape(2**depth, -1).min(axis=1))
-
     def embed(self, points: Floats, code: Ints) -> Floats:
         place = np.zeros((len(points), 4))
-        unit = np.clip((points - self._corner[code]) / self._extent[code, None], -1e15, 1e15)
-        place[:, : unit.shape[1]], place[:, 3] = np.rint(unit * _STEPS) / _STEPS, APART * code
+        unit = np.clip((points - self._corner[code]) / self._extent[code, None], -_FAR, _FAR)
+        place[:, : unit.shape[1]], place[:, 3] = np.rint(unit * _STEPS) / _STEPS, _APART * code
         return place
 
-    def search(self, targets: Floats, limits: Ints, rows: Ints, out: Ints) -> None:
-        """Fill these rows of `out` with their targets' neighbours."""
-        tree = self.points, self.labels, self.boxes, self._lowest
+    def search(self, among: Ints, targets: Floats, limits: Ints, rows: Ints, out: Ints) -> None:
+        """Fill these rows of `out` with the points `among` that are nearest, below each limit."""
+        tree = _tree(self.place[among], balanced_tree=False)
+        labels, k = np.append(among, len(self.place)), out.shape[1]
+
+        def settle(part: Ints, count: int) -> Ints:
+            """Choose from `count` candidates; return the rows where one more might still win."""
+            distances, near = tree.query(targets[part], count, distance_upper_bound=_APART / 2)
+            gaps, found = np.full((len(part), k), np.inf), np.full((len(part), k), -1)
+            keep_nearest(self.place, targets[part], limits[part], labels[near], gaps, found)
+            out[part], last = found, distances[:, -1]
+            return part[np.isfinite(last) & (last**2 <= gaps[:, -1] * (1 + _ROUNDING))]
 
         def work(start: int, stop: int) -> None:
-            part = rows[start:stop]
-            found = out[part]
-            scratch = np.empty(out.shape[1]), np.empty(64, dtype=np.int64), np.empty(64)
-            kdtree.nearest(*tree, targets[part], limits[part], found, *scratch)
-            out[part] = found
+            left, count = rows[start:stop], int(_GROWTH * k) + _SPARE
+            while len(left):
+                parts = np.array_split(left, min(len(left) * count // _CANDIDATES + 1, len(left)))
+                left, count = np.concatenate([settle(part, count) for part in parts]), 2 * count
 
-        map_chunks(work, even_chunks(len(rows), 512))
+        map_chunks(work, even_chunks(len(rows), _CHUNK))
 
 
-def _up(combine: np.ufunc, leaves: np.ndarray) -> np.ndarray:
+def _tree(points: Floats, balanced_tree: bool = True) -> Any:
+    from scipy.spatial import KDTree  # slow to import, and only fields need it
+
+    return KDTree(points, leafsize=2 * _LEAF, balanced_tree=balanced_tree)
+
+
+def _up(combine: np.ufunc, leaves: Floats) -> Floats:
     """A value for every node, from those of the leaves."""
     levels = [leaves]
     while len(levels[0]) > 1:

@@ -1,15 +1,11 @@
-"""Searches in a k-d tree of points with four coordinates.
+"""The maximin order of points with four coordinates, and the ranking of their neighbours.
 
-Node 1 is the root, node i has the children 2i and 2i + 1, and the leaves hold equally many
-consecutive points. `boxes[i]` is a node's lower corner and then its upper one. Ties go to the
-point with the lower label, so results do not depend on the shape of the tree.
+Ties go to the point with the lower label, so results do not depend on the shape of any tree.
 """
 
 from limen._numerics.addressing import item, put
 from limen._numerics.arrays import Floats, Ints
 from limen._numerics.compile import kernel, routine
-
-APART = 1e100  # the distance between groups, along the fourth coordinate
 
 
 @routine
@@ -31,6 +27,8 @@ def maximin(
 ) -> None:
     """Choose again and again the point with the largest gap, and shrink the gaps around it.
 
+    Node 1 is the root, node i has the children 2i and 2i + 1, and the leaves hold equally many
+    consecutive points. `boxes[i]` is a node's lower corner and then its upper one.
     `best` keeps each node's point with the largest gap. `queue` starts as 1, 2, ... every node.
     """
     leaves = len(boxes) >> 1
@@ -64,56 +62,27 @@ def maximin(
 
 
 @kernel
-def nearest(
-    points: Floats,
-    labels: Ints,
-    boxes: Floats,
-    lowest: Ints,
-    targets: Floats,
-    limits: Ints,
-    out: Ints,
-    gaps: Floats,
-    stack: Ints,
-    bounds: Floats,
+def keep_nearest(
+    points: Floats, targets: Floats, limits: Ints, candidates: Ints, gaps: Floats, out: Ints
 ) -> None:
-    """The points nearest to each target among those labelled below its limit, nearest first.
+    """Sort each target's candidates below its limit into `out`, with their squared distances.
 
-    `lowest` is each node's lowest label, and `out` starts as -1.
+    `gaps` starts as infinity. Candidates come nearly sorted, so inserting each takes few steps.
     """
-    leaves, k = len(boxes) >> 1, len(gaps)
-    size = len(points) // leaves
+    k, count = out.shape[1], candidates.shape[1]
     for i in range(len(targets)):
-        row, limit, found, height = k * i, item(limits, i), 0, 1
-        worst, worst_label = APART * APART / 2, -1
-        put(stack, 0, 1)
-        put(bounds, 0, 0.0)
-        while height:
-            height -= 1
-            node, gap = item(stack, height), item(bounds, height)
-            if item(lowest, node) >= (worst_label if gap == worst else limit) or gap > worst:
+        row = free = k * i
+        for c in range(count * i, count * (i + 1)):
+            label = item(candidates, c)
+            if label >= item(limits, i):
                 continue
-            if node < leaves:
-                left = _gap(boxes, 16 * node, 16 * node + 4, targets, 4 * i)
-                right = _gap(boxes, 16 * node + 8, 16 * node + 12, targets, 4 * i)
-                put(stack, height, 2 * node + (left <= right))  # the nearer child goes on top
-                put(stack, height + 1, 2 * node + (left > right))
-                put(bounds, height, max(left, right))
-                put(bounds, height + 1, min(left, right))
-                height += 2
-                continue
-            for p in range((node - leaves) * size, (node - leaves + 1) * size):
-                label, gap = item(labels, p), _gap(points, 4 * p, 4 * p, targets, 4 * i)
-                if gap > worst or label >= (worst_label if gap == worst else limit):
-                    continue
-                found = min(found + 1, k)
-                j = found - 1
-                while j and item(gaps, j - 1) >= gap:
-                    if item(gaps, j - 1) == gap and item(out, row + j - 1) < label:
-                        break
+            gap, j = _gap(points, 4 * label, 4 * label, targets, 4 * i), free
+            while j > row and (gap, label) < (item(gaps, j - 1), item(out, j - 1)):
+                if j < row + k:
                     put(gaps, j, item(gaps, j - 1))
-                    put(out, row + j, item(out, row + j - 1))
-                    j -= 1
+                    put(out, j, item(out, j - 1))
+                j -= 1
+            if j < row + k:
                 put(gaps, j, gap)
-                put(out, row + j, label)
-                if found == k:
-                    worst, worst_label = item(gaps, k - 1), item(out, row + k - 1)
+                put(out, j, label)
+            free = min(free + 1, row + k)
