@@ -124,6 +124,51 @@ print(limen.__file__, limen.fit("resp ~ smoke", sys.argv[1]).predict({"smoke": [
     assert set(tmp_path.rglob("*")) == before
 
 
+def test_the_host_process_is_left_as_it_was(tmp_path):
+    # The libraries are imported first: what importing them does is not limen's doing.
+    code = """
+import gc, locale, logging, os, random, signal, sys, threading, warnings
+import formulaic, joblib, matplotlib.pyplot, numba, numpy as np, pandas as pd, threadpoolctl
+import scipy.interpolate, scipy.optimize, scipy.spatial, scipy.special, scipy.stats
+from numba.core import event
+from studies import study
+
+def state():
+    return {
+        "listeners": {kind: list(found) for kind, found in event._registered.items() if found},
+        "numba": {k: repr(v) for k, v in vars(numba.config).items() if k.isupper()},
+        "blas": {p["filepath"]: p["num_threads"] for p in threadpoolctl.threadpool_info()},
+        "signals": [signal.getsignal(number) for number in signal.valid_signals()],
+        "warnings": (list(warnings.filters), warnings.showwarning),
+        "numpy": (np.geterr(), np.get_printoptions(), scipy.special.geterr()),
+        "random": (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2:]),
+        "gc": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
+        "hooks": (sys.excepthook, threading.excepthook, list(logging.root.handlers)),
+        "python": (sys.getrecursionlimit(), sys.getswitchinterval(), sys.stdout, sys.stderr),
+        "process": (dict(os.environ), os.getcwd(), locale.setlocale(locale.LC_ALL)),
+        "plots": (repr(matplotlib.rcParams), matplotlib.pyplot.get_fignums()),
+    }
+
+def own_function():
+    namespace = {}
+    exec("def twice(x): return abs(-x) + x", namespace)  # which has no module
+    return numba.njit(namespace["twice"])(2.0)
+
+own_function()
+before = state()
+import limen
+for kind in sys.argv[2:]:
+    data, formula = study(kind, groups=60)
+    fit = limen.fit(formula, data)
+    limen.avg_comparisons(fit)
+    fit.save(sys.argv[1] + "/model.json")
+    limen.load(sys.argv[1] + "/model.json").predict(data)
+limen.report(limen.fit("y ~ x + (1 | g)", data), sys.argv[1] + "/report.html")
+print(own_function(), [name for name, value in state().items() if value != before[name]])
+"""
+    assert finish(start(code, tmp_path, *KINDS, OPENBLAS_NUM_THREADS="2")) == "4.0 []\n"
+
+
 @posix
 @pytest.mark.parametrize(("kind", "groups"), [("ar1", 50_000), ("crossed", 50_000)])
 def test_ctrl_c_stops_a_long_fit_and_leaves_limen_usable(kind, groups):

@@ -1,9 +1,13 @@
-"""Move lanes and items to and from C-contiguous arrays, by flat position."""
+"""Move lanes and items to and from C-contiguous arrays, by flat position.
+
+Positions are checked only under `NUMBA_BOUNDSCHECK=1`, and a bad one then raises `IndexError`.
+"""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from limen._numerics.arrays import Floats
@@ -15,13 +19,28 @@ def _is_flat(array: Any) -> bool:
     return array.layout == "C" and array.dtype == types.float64
 
 
+def address(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: int = 1) -> Any:
+    """For intrinsics: the pointer to `count` items from a flat position on."""
+    array = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        for offset in {0, count - 1}:
+            cgutils.do_boundscheck(context, builder, builder.add(at, at.type(offset)), array.nitems)
+    return builder.gep(array.data, [at], inbounds=True)
+
+
+def _start(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return context.cast(builder, args[1], signature.args[1], types.intp)
+
+
+def _whole(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    start = _start(context, builder, signature, args)
+    first = address(context, builder, signature.args[0], args[0], start, WIDTH)
+    return builder.bitcast(first, VECTOR.as_pointer())
+
+
 def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any]:
     array = context.make_array(signature.args[0])(context, builder, args[0])
-    return array, context.cast(builder, args[1], signature.args[1], types.intp)
-
-
-def _whole(builder: Any, array: Any, start: Any) -> Any:
-    return builder.bitcast(builder.gep(array.data, [start], inbounds=True), VECTOR.as_pointer())
+    return array, _start(context, builder, signature, args)
 
 
 def _fits(builder: Any, array: Any, start: Any, count: int) -> Any:
@@ -33,7 +52,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
     """The `WIDTH` values from `start` on, all of which must exist."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_whole(builder, *_locate(context, builder, signature, args)), align=8)
+        return builder.load(_whole(context, builder, signature, args), align=8)
 
     return (Lanes(array, start), lower) if _is_flat(array) else None
 
@@ -43,7 +62,7 @@ def store(typing: Any, array: Any, start: Any, value: Any) -> Any:
     """Write `WIDTH` values from `start` on."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _whole(builder, *_locate(context, builder, signature, args)), 8)
+        builder.store(args[2], _whole(context, builder, signature, args), 8)
         return context.get_dummy_value()
 
     return (types.none(array, start, Lanes), lower) if _is_flat(array) else None
@@ -57,13 +76,16 @@ def load_edge(typing: Any, array: Any, start: Any) -> Any:
         source, at = _locate(context, builder, signature, args)
         with builder.if_else(_fits(builder, source, at, WIDTH), likely=True) as (inside, edge):
             with inside:
-                whole = builder.load(_whole(builder, source, at), align=8), builder.block
+                whole = (
+                    builder.load(_whole(context, builder, signature, args), align=8),
+                    builder.block,
+                )
             with edge:
                 value, last = VECTOR(ir.Undefined), builder.sub(source.nitems, at.type(1))
                 for k in range(WIDTH):
                     exists = _fits(builder, source, at, k + 1)
                     index = builder.select(exists, builder.add(at, at.type(k)), last)
-                    item = builder.load(builder.gep(source.data, [index]))
+                    item = builder.load(address(context, builder, array, args[0], index))
                     value = builder.insert_element(value, item, at.type(k))
                 padded = value, builder.block
         result = builder.phi(VECTOR)
@@ -82,12 +104,12 @@ def store_edge(typing: Any, array: Any, start: Any, value: Any) -> Any:
         target, at = _locate(context, builder, signature, args)
         with builder.if_else(_fits(builder, target, at, WIDTH), likely=True) as (inside, edge):
             with inside:
-                builder.store(args[2], _whole(builder, target, at), 8)
+                builder.store(args[2], _whole(context, builder, signature, args), 8)
             with edge:
                 for k in range(WIDTH - 1):
                     with builder.if_then(_fits(builder, target, at, k + 1)):
-                        address = builder.gep(target.data, [builder.add(at, at.type(k))])
-                        builder.store(builder.extract_element(args[2], at.type(k)), address)
+                        to = address(context, builder, array, args[0], builder.add(at, at.type(k)))
+                        builder.store(builder.extract_element(args[2], at.type(k)), to)
         return context.get_dummy_value()
 
     return (types.none(array, start, Lanes), lower) if _is_flat(array) else None
@@ -97,12 +119,6 @@ def store_edge(typing: Any, array: Any, start: Any, value: Any) -> Any:
 def add(array: Floats, start: int, value: Lanes) -> None:
     """Add `WIDTH` values into the array."""
     store(array, start, load(array, start) + value)
-
-
-def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    """For intrinsics: the pointer to a flat position."""
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.gep(data, [at], inbounds=True)
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Refuse work that cannot fit in memory, before allocating for it; and reuse what is freed."""
+"""Refuse work that cannot fit in memory, before allocating for it."""
 
 import contextlib
 import ctypes
@@ -7,8 +7,6 @@ import math
 import os
 import sys
 from pathlib import Path
-
-import numpy as np
 
 from limen.errors import LimenError, LimitError
 
@@ -78,12 +76,3 @@ def _address_limit() -> float:
 
     soft, _ = resource.getrlimit(resource.RLIMIT_AS)
     return math.inf if soft == resource.RLIM_INFINITY else soft
-
-
-def reuse_freed_pages() -> None:
-    """Spare a fit's temporary arrays their page faults, which can take a fifth of its time.
-
-    glibc hands freed memory back to the system until it has seen one large block freed, and then
-    keeps up to twice that much. The block is never touched, so this costs nothing.
-    """
-    np.empty(16 << 20, dtype=np.uint8)

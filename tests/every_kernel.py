@@ -1,0 +1,56 @@
+"""Run every compiled loop on small inputs. Under `NUMBA_BOUNDSCHECK=1`, an overrun raises."""
+
+import importlib
+import pkgutil
+import sys
+
+import numpy as np
+from numba.extending import is_jitted
+from studies import INVERSE_LINKS, TERMS, study
+
+import limen
+
+
+def run_models():
+    for link in INVERSE_LINKS:
+        for kind in TERMS:
+            for trials in (1, 5):
+                # Sizes that fill no whole vector, and clusters that differ in size.
+                groups = 401 if "ar1" in kind else 61  # a series needs more to be identified
+                data, formula = study(kind, link, groups=groups, size=11, trials=trials)
+                data = data[np.arange(len(data)) % 7 > 0]
+                fit = limen.fit(formula, data, link, progress=False)
+                for target in ("population", "specific"):
+                    limen.predictions(fit, data[:13].assign(east=0.5), target=target)
+    data, _ = study("field", groups=131, size=3)
+    for solver in ("dense", "sparse"):
+        fit = limen.fit("y ~ x + matern(east, north)", data, solver=solver, progress=False)
+        limen.predictions(fit, data[:13].assign(east=0.5), target="specific")
+    limen.diagnose(limen.fit("y ~ x + (1 | g)", data, progress=False))
+
+
+def run_formulas():
+    for count in (1, 13, 300):
+        x = np.linspace(-3, 2, count)
+        limen.bivariate_normal_cdf(x, x[::-1], np.linspace(-0.999, 0.999, count))
+        for link in INVERSE_LINKS:
+            for variance in (0.1, 2.0, 30.0):
+                limen.marginal_probability(x, variance=variance, link=link)
+                field = {"variance1": variance, "variance2": 1.0, "link": link}
+                limen.pair(x, x[::-1], field_correlation=np.linspace(-0.9, 1, count), **field)
+
+
+def unused_kernels():
+    for found in pkgutil.walk_packages(limen.__path__, "limen."):
+        if not found.name.endswith("__main__"):
+            for name, value in vars(importlib.import_module(found.name)).items():
+                is_kernel = is_jitted(value) and not value.targetoptions.get("no_cpython_wrapper")
+                if is_kernel and value.__module__ == found.name and not value.signatures:
+                    yield f"{found.name}.{name}"
+
+
+if __name__ == "__main__":
+    run_models()
+    run_formulas()
+    if unused := list(unused_kernels()):
+        sys.exit(f"Add a call that reaches {', '.join(unused)}.")
