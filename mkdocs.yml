@@ -7,6 +7,25 @@ theme:
 exclude_docs: |
   *.py
   __pycache__/
+hooks: [docs/command_help.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options:
+              warn_missing_types: false
+            heading_level: 3
+            members: false
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_source: false
 validation:
   omitted_files: warn
   unrecognized_links: warn

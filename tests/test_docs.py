@@ -6,7 +6,6 @@ and `console` blocks have their output checked too, and in shell blocks the `lim
 
 import doctest
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -18,7 +17,7 @@ import pandas as pd
 import pytest
 
 import limen
-from limen.cli import main
+from limen.cli import _COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -94,11 +93,11 @@ def test_a_wrong_figure_or_word_is_noticed():
         assert not agrees("sd 1.220", printed)
 
 
-def test_the_reference_is_current_and_whole():
+def test_the_reference_lists_every_public_name_and_command():
     text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    current = runpy.run_path(str(ROOT / "docs" / "reference.py"))["page"]()
-    assert text == current, "Run python docs/reference.py."
-    assert set(limen.__all__) - set(re.findall(r"### `(\w+)", text)) == {"__version__"}
+    public = {*limen.__all__, *(f"plot.{name}" for name in limen.plot.__all__)}
+    assert set(re.findall(r"::: limen\.(\S+)", text)) == public - {"__version__", "plot"}
+    assert re.findall(r"<!-- limen (\w+) --help -->", text) == list(_COMMANDS)
 
 
 def test_every_environment_variable_is_documented():
@@ -111,10 +110,13 @@ def test_every_environment_variable_is_documented():
 
 
 def test_the_site_builds_and_loads_nothing_from_the_network(tmp_path):
-    pytest.importorskip("mkdocs")
+    pytest.importorskip("mkdocstrings")
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
+    reference = (tmp_path / "reference.html").read_text(encoding="utf-8")
+    for expected in ['id="limen.Fit.predict"', "cluster_weights", "usage: limen predict"]:
+        assert expected in reference
     remote = r"""(<link[^>]*href=|\bsrc=|url\(|@import )["']?(https?:)?//"""
     for path in [*tmp_path.rglob("*.html"), *tmp_path.rglob("*.css")]:
         assert not re.search(remote, path.read_text(encoding="utf-8")), path.name

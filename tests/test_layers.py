@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -37,3 +38,54 @@ def test_a_layer_imports_only_earlier_ones(position):
             if package == "limen":
                 assert rest, module
                 assert layer(rest) <= position, f"{module} imports {name}"
+
+
+def run_time_imports(node):
+    """The import statements under a node, in functions too, except those for type checkers."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        yield node
+    for_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+    for child in node.orelse if for_types else ast.iter_child_nodes(node):
+        yield from run_time_imports(child)
+
+
+def find_cycle(sources):
+    """Modules that import each other in a ring, given each one's source by its dotted path."""
+    known = {f"limen.{path}".removesuffix(".__init__"): path for path in sources}
+    graph = {path: set() for path in sources}
+    for path, text in sources.items():
+        for node in run_time_imports(ast.parse(text)):
+            origin = []
+            if isinstance(node, ast.ImportFrom):
+                origin = ["limen", *path.split(".")][: -node.level] if node.level else []
+                origin += [node.module] if node.module else []
+            for alias in node.names:
+                name = ".".join([*origin, alias.name])
+                if target := known.get(name) or known.get(".".join(origin)):
+                    graph[path].add(target)
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1][::-1]
+    return []
+
+
+def test_no_modules_import_each_other():
+    assert not find_cycle({name: p.read_text(encoding="utf-8") for name, p in MODULES.items()})
+
+
+@pytest.mark.parametrize(
+    ("back", "found"),
+    [
+        ("import limen.p.a", True),
+        ("def f():\n    from limen.p.a import x", True),
+        ("from limen.p import a", True),
+        ("from . import a", True),
+        ("from limen.p import x", True),
+        ("if TYPE_CHECKING:\n    from limen.p.a import x", False),
+        ("if TYPE_CHECKING:\n    pass\nelse:\n    from .a import x", True),
+    ],
+)
+def test_a_cycle_is_noticed(back, found):
+    sources = {"p.__init__": "from limen.p.a import x", "p.a": "from limen.p import b", "p.b": back}
+    assert bool(find_cycle(sources)) == found
