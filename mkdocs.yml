@@ -7,7 +7,7 @@ theme:
 exclude_docs: |
   *.py
   __pycache__/
-hooks: [docs/command_help.py]
+hooks: [docs/hooks.py]
 plugins:
   - search
   - mkdocstrings:
@@ -19,6 +19,7 @@ plugins:
             docstring_section_style: list
             docstring_options:
               warn_missing_types: false
+            extensions: [docs/hooks.py]
             heading_level: 3
             members: false
             separate_signature: true

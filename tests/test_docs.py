@@ -117,6 +117,7 @@ def test_the_site_builds_and_loads_nothing_from_the_network(tmp_path):
     reference = (tmp_path / "reference.html").read_text(encoding="utf-8")
     for expected in ['id="limen.Fit.predict"', "cluster_weights", "usage: limen predict"]:
         assert expected in reference
+    assert re.search(r"default:\W*code>None<", reference.partition("<code>vcov</code>")[2][:400])
     remote = r"""(<link[^>]*href=|\bsrc=|url\(|@import )["']?(https?:)?//"""
     for path in [*tmp_path.rglob("*.html"), *tmp_path.rglob("*.css")]:
         assert not re.search(remote, path.read_text(encoding="utf-8")), path.name
