@@ -1,4 +1,5 @@
 import csv
+import errno
 import io
 import os
 import subprocess
@@ -88,3 +89,49 @@ def test_redirected_output_is_utf8_whatever_the_locale(folder):
         command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
     )
     assert done.stdout.decode().splitlines()[1].startswith("東京,007,")
+
+
+@pytest.mark.parametrize(
+    ("extension", "library", "read"),
+    [
+        ("TSV", "pandas", lambda path: pd.read_csv(path, sep="\t", dtype={"g": str})),
+        ("csv.gz", "pandas", lambda path: pd.read_csv(path, dtype={"g": str})),
+        ("parquet", "pyarrow", pd.read_parquet),
+        ("feather", "pyarrow", pd.read_feather),
+        ("dta", "pandas", pd.read_stata),
+        ("xlsx", "openpyxl", lambda path: pd.read_excel(path, dtype={"g": str})),
+    ],
+)
+def test_the_extension_names_the_format(folder, extension, library, read):
+    pytest.importorskip(library)
+    assert main(["predict", "m.limen", "new.csv", "-o", f"out.{extension}"]) == 0
+    table = read(f"out.{extension}")
+    assert table.g.tolist() == ["007", "3", "3"] and table.x[0] == 1.5
+    assert table.name[0] == "'" * (extension in ("TSV", "csv.gz", "xlsx")) + "=1+1"
+    expected = limen.load("m.limen").predict("new.csv")
+    assert table.estimate.tolist() == pytest.approx(expected, rel=1e-14, nan_ok=True)
+
+
+def test_another_format_is_refused_before_any_work(tmp_path, capsys):
+    assert main(["predict", "absent.limen", "absent.csv", "-o", f"{tmp_path}/o.geojson"]) == 2
+    assert "does not write .geojson" in capsys.readouterr().err and not os.listdir(tmp_path)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_one_line():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "limen", "--version"], stdout=full, stderr=subprocess.PIPE
+        )
+    (line,) = done.stderr.decode().splitlines()
+    assert done.returncode == 2 and line.startswith("limen: error: Cannot write")
+
+
+def test_a_closed_windows_pipe_is_one_line(folder, monkeypatch, capsys):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(sys, "stdout", Closed())
+    assert main(["predict", "m.limen", "new.csv"]) == 2
+    assert capsys.readouterr().err == "limen: error: Cannot write the output: Invalid argument.\n"

@@ -1,16 +1,17 @@
+import contextlib
 import csv
 import io
 
 import numpy as np
 import pandas as pd
 
-from limen.io import write_csv
+from limen.io import write_table
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     cells = ["=1+1", " @x", "-a", "-1.5", "a\r=1", "é", None]
     frame = pd.DataFrame({"=h": cells, "c": pd.Categorical(cells), "n": -0.1}, index=[5] * 7)
-    write_csv(frame, tmp_path / "out.csv")
+    write_table(frame, tmp_path / "out.csv")
     with open(tmp_path / "out.csv", newline="", encoding="utf-8") as file:
         header, *rows = csv.reader(file)
     assert header == ["'=h", "c", "n"]
@@ -18,7 +19,8 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
 
 
 def written(frame):
-    write_csv(frame, out := io.StringIO())
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        write_table(frame, "-")
     return out.getvalue()
 
 

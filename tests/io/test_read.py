@@ -242,3 +242,16 @@ def test_utf8_full_of_symbols_is_not_taken_for_windows_text(note):
     cells = "".join(f"{value},{note}\n" for value in values).replace("-0", "\u22120")
     frame = read_table(io.BytesIO(f"x,note\n{cells}".encode()))
     assert frame["x"].tolist() == values.tolist()
+
+
+def test_a_header_in_another_case_is_found_below_a_title():
+    text = "a,b,c,d\n" + CLEAN.replace("id,dose,town,y", "ID,Dose,TOWN,Y")
+    assert list(plain(load(text)).values()) == list(EXPECTED.values())
+    assert list(load("n,N,z\n1,2,3\n", ["n"])) == ["n", "N"]
+
+
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+@pytest.mark.parametrize("below", ["\n,,,\n", "\nSource: a registry\n"])
+def test_a_total_above_stray_rows_is_refused(below):
+    with pytest.raises(DataError, match="is a total"):
+        load(CLEAN + "\nTotal,1235.75,,2\n" + below)

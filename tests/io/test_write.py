@@ -38,3 +38,17 @@ def test_bad_destinations(tmp_path):
         write_atomically(tmp_path, b"")
     with pytest.raises(LimenError, match="folder does not exist"):
         write_atomically(tmp_path / "no" / "out", b"")
+
+
+def test_a_drive_whose_inodes_are_all_zero(tmp_path, monkeypatch):
+    def stat(*arguments, real=os.stat, **options):
+        mode, _, *rest = real(*arguments, **options)
+        return os.stat_result([mode, 0, *rest])
+
+    for name in "data", "out":
+        (tmp_path / name).write_text("old")
+    monkeypatch.setattr(os, "stat", stat)
+    write_atomically(tmp_path / "out", "new", inputs=[tmp_path / "data"])
+    with pytest.raises(LimenError, match="overwrite an input"):
+        write_atomically(f"{tmp_path}/./data", "new", inputs=[tmp_path / "data"])
+    assert [(tmp_path / name).read_text() for name in ("data", "out")] == ["old", "new"]

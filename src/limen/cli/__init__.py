@@ -1,6 +1,7 @@
 """The `limen` command. Each command's module has `add_parser`, and imports its work lazily."""
 
 import argparse
+import contextlib
 import gc
 import importlib
 import io
@@ -27,13 +28,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMANDS:
         importlib.import_module(f"limen.cli.{name}").add_parser(commands)
-    arguments = parser.parse_args(argv)
     try:
         with warnings.catch_warnings(), progress.showing():
             warnings.simplefilter("always", LimenWarning)
             warnings.showwarning = _show_warning
-            arguments.run(arguments)
-            sys.stdout.flush()
+            if sys.stdout is None:
+                raise LimenError("Cannot write to standard output: it is closed.")
+            try:
+                arguments = parser.parse_args(argv)
+                arguments.run(arguments)
+            finally:
+                sys.stdout.flush()
     except LimenError as error:
         print(f"limen: error: {error}", file=sys.stderr)
         return 2
@@ -41,7 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("limen: interrupted", file=sys.stderr)
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
+    except OSError as error:  # a full disk, or a closed pipe on Windows
+        what = f"use {error.filename!r}" if error.filename else "write the output"
+        print(f"limen: error: Cannot {what}: {error.strerror or error}.", file=sys.stderr)
+        _discard_output()
+        return 2
     return 0
 
 
@@ -55,6 +65,15 @@ def script() -> int:
         return main()
     finally:
         gc.freeze()
+
+
+def _discard_output() -> None:
+    """Keep Python from failing again, as it exits, on what could not be written."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:

@@ -23,7 +23,7 @@ def accept_negative_numbers(parser: argparse.ArgumentParser) -> None:
 
 def add_data_argument(parser: argparse.ArgumentParser) -> None:
     """Add `DATA`."""
-    formats = "CSV, TSV, Excel, Parquet, Stata, SPSS or SAS; - for stdin"
+    formats = "CSV, TSV, Excel, ODS, Parquet, Stata, SPSS or SAS; - for stdin"
     parser.add_argument("data", metavar="DATA", help=formats)
 
 

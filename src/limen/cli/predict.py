@@ -15,7 +15,7 @@ def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "predict",
         help="predict from a saved model",
-        description="Write the data as CSV, with each row's probability and its interval.",
+        description="Write the data with each row's probability and its interval.",
         epilog="example: limen predict model.limen patients.csv --output risks.csv",
     )
     add = parser.add_argument
@@ -30,20 +30,24 @@ def add_parser(commands: Any) -> None:
         help="the random terms that --target specific conditions on; by default, all",
     )
     add("--conf-level", type=real, default=0.95, metavar="LEVEL", help="0.95 by default")
-    add("--output", "-o", default="-", metavar="FILE", help="by default, standard output")
+    add(
+        "--output",
+        "-o",
+        default="-",
+        metavar="FILE",
+        help="a .csv, .tsv, .parquet, .feather, .dta or .xlsx file; by default, CSV on stdout",
+    )
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import pandas as pd
-
     from limen.effects.predictions import predictions
-    from limen.io import check_output, read_with_cells, write_csv
+    from limen.io import read_with_cells, table_writer, write_table
     from limen.results.storage.loading import load
 
     inputs = [arguments.model, arguments.data]
     if arguments.output != "-":
-        check_output(arguments.output, inputs=inputs)
+        table_writer(arguments.output, inputs=inputs)
     model = load(arguments.model)
     schema = model.structure.schema
     values, table = read_with_cells(
@@ -58,5 +62,5 @@ def run(arguments: argparse.Namespace) -> None:
                 other = f"input_{other}"
             warn(f"The data have a column {name!r}, which is written as {other!r}.")
             table = table.rename(columns={name: other})
-    results = results[_RESULTS].set_axis(table.index)
-    write_csv(pd.concat([table, results], axis=1), arguments.output, inputs)
+    table = table.assign(**{name: results[name].to_numpy() for name in _RESULTS})
+    write_table(table, arguments.output, inputs)

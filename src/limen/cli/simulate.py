@@ -40,12 +40,12 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
     import pandas as pd
 
-    from limen.io import check_output, write_csv
+    from limen.io import table_writer, write_table
     from limen.liability.simulate import simulate_binary
 
     to_file = options.output not in (None, "-")
     if to_file:
-        check_output(options.output)
+        table_writer(options.output)
     name = "response_correlation" if options.response_correlation else "liability_correlation"
     target = {name: _matrix(vars(options)[name], len(options.p))}
     draws = simulate_binary(options.n, options.p, seed=options.seed, **target)
@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
         products = (centred := draws - means).T @ centred
         observed = products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
     if to_file or not options.json:
-        write_csv(pd.DataFrame(draws, columns=columns, copy=False), options.output or "-")
+        write_table(pd.DataFrame(draws, columns=columns, copy=False), options.output or "-")
     if options.json:
         asked = {"n": options.n, "p": options.p, **target, "seed": options.seed, "columns": columns}
         seen = {"observed_p": means, "observed_response_correlation": observed}

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from limen._numerics.arrays import Bools, Floats
 from limen.data.dates import looks_like_date, parse_dates, wall_clock
-from limen.data.labels import Labels, read_labels, texts
-from limen.data.spelling import tidy_text, tidy_texts
+from limen.data.labels import Labels, read_labels, texts, value_codes
+from limen.data.spelling import MISSING, tidy_text, tidy_texts
 from limen.errors import DataError
 
 Column = NDArray[Any] | Labels
@@ -22,7 +22,7 @@ Storage = Literal["label", "number", "date"]
 Use = Literal["label", "any", "number"]
 USES: tuple[Use, ...] = ("label", "any", "number")
 
-_MISSING = {"na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "."}
+_MISSING = set(map(str.lower, MISSING))
 _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£]? ?-?[\d.,][\d.,'\s]*[-%€)]?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 # Text made only of whole numbers is a factor up to this many levels, and numbers past it.
@@ -118,7 +118,7 @@ def _read_values(name: str, column: pd.Series, use: Use) -> Column:
     labels = read_labels(name, column)
     if labels.declared and use == "any":
         return labels
-    codes = column.attrs.get("value_codes", {}).get(name, {})  # behind Stata or SPSS value labels
+    codes = value_codes(column)
     if labels.declared and codes and codes.keys() >= set(texts(labels.levels)):
         return _spread(labels, np.array([codes[text] for text in texts(labels.levels)], float))
     # Text that is all small whole numbers was made text on purpose, as with astype(str).

@@ -51,6 +51,18 @@ class Labels:
         return self.without(unused[:-1])
 
 
+class ValueCodes(dict[Any, dict[str, float]]):
+    """For each column of a Stata or SPSS file, the code behind each value label."""
+
+    def __deepcopy__(self, memo: Any) -> ValueCodes:
+        return self  # pandas copies a frame's `attrs` at every step
+
+
+def value_codes(column: pd.Series) -> dict[str, float]:
+    """The codes behind a column's value labels, for a formula that needs numbers."""
+    return column.attrs.get("value_codes", {}).get(column.name, {})
+
+
 def label_text(value: object) -> str:
     """A label as text, in which 7, 7.0 and ' 7 ' agree."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -105,7 +117,9 @@ def read_labels(name: str, column: pd.Series) -> Labels:
     rank = np.full(len(levels) + 1, -1)
     rank[order] = np.arange(len(order))
     codes = np.append(rank[position], -1).take(codes).astype(np.int64, copy=False)
-    result = Labels(codes, _whole_if_exact(levels[order]), declared)
+    # Value labels stay text even if they are numerals, so that none is taken for a code.
+    levels = levels[order] if value_codes(column) else _whole_if_exact(levels[order])
+    result = Labels(codes, levels, declared)
     return result.compact() if declared else result
 
 
@@ -114,6 +128,8 @@ def match(labels: Levels, known: Levels) -> Ints:
     if labels.dtype != object and known.dtype != object:
         if labels.dtype == known.dtype and np.array_equal(labels, known):
             return np.arange(len(known))
+        if labels.dtype.kind == known.dtype.kind == "f" and _is_widened(known):
+            labels = labels.astype(np.float32).astype(np.float64)
         pair = [pd.Index(x.astype(np.int64) if x.dtype == bool else x) for x in (known, labels)]
         return pair[0].get_indexer(pair[1]).astype(np.int64)
     new, old = texts(labels), texts(known)
@@ -126,6 +142,13 @@ def match(labels: Levels, known: Levels) -> Ints:
         for i in np.flatnonzero(found < 0):
             found[i] = position.get(_ZERO_FRACTION.sub("", new[i]), -1)
     return found
+
+
+def _is_widened(levels: Levels) -> bool:
+    """Whether levels are single-precision numbers written in full, like 0.10000000149."""
+    with np.errstate(over="ignore"):
+        single = levels.astype(np.float32)
+    return np.array_equal(single, levels) and not np.array_equal(_tidy_numbers(single), levels)
 
 
 def _tidy(values: list[Any]) -> Levels:

@@ -1,10 +1,21 @@
-"""One spelling for text that looks the same on a screen."""
+"""Text: from bytes, in one spelling where it looks the same, and as a mark of a missing value."""
 
 import unicodedata
 
+# Unlike pandas' own list, this leaves out "None", which is a level.
+MISSING = frozenset(
+    ["", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"]
+)
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\ufeff")) | dict.fromkeys(map(ord, "\xa0\u202f"), " ")
 _FULL_WIDTH = {ord(c) + 0xFEE0: c for c in "0123456789.-"}
 _PLAIN = _INVISIBLE | _FULL_WIDTH
+
+
+def decode(content: bytes) -> str:
+    """Text from UTF-8, UTF-16 with a byte-order mark, or Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def tidy_text(text: str) -> str:

@@ -1,7 +1,13 @@
 """Read tables from files and frames, and write results safely."""
 
-from limen.io.export import write_csv
 from limen.io.read import read_table, read_with_cells
-from limen.io.write import check_output, write_atomically
+from limen.io.write import check_output, table_writer, write_atomically, write_table
 
-__all__ = ["check_output", "read_table", "read_with_cells", "write_atomically", "write_csv"]
+__all__ = [
+    "check_output",
+    "read_table",
+    "read_with_cells",
+    "table_writer",
+    "write_atomically",
+    "write_table",
+]

@@ -1,131 +1,148 @@
-"""From the rows below a header to typed columns. Text files and spreadsheets share this."""
+"""Tables as people type them, in text files and spreadsheets: stray rows, numbers and labels."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-import warnings
 from collections.abc import Iterable
-from itertools import islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from limen.data.spelling import tidy_text
+from limen.data.spelling import MISSING, tidy_texts
 from limen.errors import DataError
-from limen.io.numbers import MISSING, evident_marks, tidy_labels, tidy_values
-from limen.io.request import HEAD_ROWS, Request
+from limen.io.request import Request
 
-_BLOCK = 1 << 17
-_WHOLE = re.compile(r"0|[1-9][0-9]*")
+
+def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{thousands} '\u2019\xa0\u202f][0-9]{{3}})+"
+    digits = rf"(?:{grouped}|[0-9]+)(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+"
+    return re.compile(rf"[-+\u2212]?(?:{digits})(?:[eE][-+]?[0-9]+)?")
+
+
+_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_ANY_MARK = dict.fromkeys(map(ord, " '\u2019\xa0\u202f")) | {0x2212: "-"}
+_RESPELL = {
+    ".": _ANY_MARK | {ord(","): None},
+    ",": _ANY_MARK | {ord("."): None, ord(","): "."},
+}
+_ROUNDED_LABEL = re.compile(r"[0-9](?:[.,][0-9]+)?E\+(?:1[1-9]|[2-9][0-9])")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
-def parse_cells(body: bytes, names: list[str], delimiter: str, request: Request) -> pd.DataFrame:
-    """Type the columns of text whose rows all have one cell for each name."""
-    names = list(map(tidy_text, names))
-    chosen = request.choose(names)
-    if not body or body.isspace():
-        raise DataError(f"{request.source} has a header but no rows below it.")
-    _refuse_totals(body, delimiter, request)
-    if request.verbatim:
-        skip = request.skips_spaces(body, delimiter)
-        frame = _parse(body, names, delimiter, dtype=object, na_values=[""], skipinitialspace=skip)
-        return _named({i: frame[i] for i in range(len(names))}, names)
-    head = _split(b"".join(islice(io.BytesIO(body), HEAD_ROWS)), delimiter)
-    sample = [{row[i].strip() for row in head if len(row) > i} for i in range(len(names))]
-    labelled = {i for i in chosen if names[i] in request.labels}
-    # With commas between columns, a "1,2" in a column that is not needed proves nothing.
-    witnesses = chosen if delimiter == "," else range(len(names))
-    shown = evident_marks(cell for i in witnesses if i not in labelled for cell in sample[i])
-    marks = shown or ({"."} if delimiter == "," else {".", ","})
-    mark = min(marks) if len(marks) == 1 else None
-    # Labels that are plain whole numbers lose nothing as integers, and read several times faster.
-    whole = {i for i in labelled if all(map(_WHOLE.fullmatch, sample[i]))}
-    whole = whole if whole and not _has_leading_zero(body) else set()
-    as_text = labelled - whole
-    decimal = "," if mark == "," and delimiter != "," else "."
-    if decimal != mark and (delimiter == ";" or "," in shown) and b"." in body:
-        as_text.update(chosen)  # 1.000 may be a thousand here
-        whole.clear()
-
-    def read(positions: list[int], text: Iterable[int]) -> pd.DataFrame:
-        return _parse(
-            body,
-            names,
-            delimiter,
-            usecols=positions,
-            dtype=dict.fromkeys(text, object),
-            decimal=decimal,
-            na_values=list(MISSING),
-            skipinitialspace=True,
-        )
-
-    columns: dict[Any, pd.Series] = dict(read(chosen, as_text).items())
-    # Numbers that turn into text further down have lost their spelling, so are read again.
-    mixed = [i for i in chosen if i not in as_text and _is_mixed(columns[i], i in whole)]
-    if mixed:
-        columns.update(read(mixed, mixed).items())
-    for i, column in columns.items():
-        if i in labelled and column.dtype != np.int64:
-            columns[i] = tidy_labels(names[i], column)
-        elif column.dtype.kind == "O" and request.needs(names[i]):
-            columns[i] = tidy_values(names[i], column, mark)
-    return _named(columns, names)
+def stray_rows(
+    rows: Iterable[tuple[int, list[str]]], names: list[str], request: Request
+) -> list[int]:
+    """The positions, among rows with line numbers, of blank ones and of notes below the table."""
+    width = len(names)
+    fewest = max((i + 1 for i, name in enumerate(names) if name), default=1)
+    blank: list[int] = []
+    # Rows with text in the first cell alone, after a gap or cut short, are notes if no data follow.
+    notes: list[tuple[int, int, list[str]]] = []
+    gap = False
+    for position, (line, row) in enumerate(rows):
+        if not "".join(row).strip():
+            blank.append(position)
+            gap = True
+        elif fewest > 1 and (gap or len(row) < fewest) and _is_note(row, fewest):
+            notes.append((position, line, row))
+        elif notes or gap or len(row) != width:
+            for _, number, cells in [*notes, (position, line, row)]:
+                if len(cells) < fewest or "".join(cells[width:]).strip():
+                    raise DataError(
+                        f"Line {number} of {request.source} has {len(cells)} cells, but the header "
+                        f"has {width}. Give each row one cell for each name, with quotes about any "
+                        "value that contains the separator."
+                    )
+            notes, gap = [], False
+    if notes:
+        _, line, row = notes[0]
+        request.warn(f"Skipped the note from line {line} of {request.source}: {row[0]!r}.")
+    return blank + [position for position, _, _ in notes]
 
 
-def _parse(body: bytes, names: list[str], delimiter: str, **options: Any) -> pd.DataFrame:
-    """pandas types a block of rows at a time, which halves the time and the memory."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        return pd.read_csv(
-            io.BytesIO(body),
-            sep=delimiter,
-            header=None,
-            names=range(len(names)),
-            index_col=False,
-            keep_default_na=False,
-            **options,
-        )
+def _is_note(row: list[str], width: int) -> bool:
+    worded = any(map(str.isalpha, row[0]))
+    return worded and (not "".join(row[1:]).strip() or (len(row) < width and " " in row[0].strip()))
 
 
-def _is_mixed(column: pd.Series, whole: bool) -> bool:
-    if whole:
-        return column.dtype != np.int64
-    return column.dtype == object and pd.api.types.infer_dtype(column) not in ("string", "boolean")
+def refuse_total(last: list[str], above: Iterable[str], request: Request) -> None:
+    """A last row of sums would pass for one more cluster of counts."""
+    first = next(filter(None, map(str.strip, last)), "")
+    if _TOTAL.fullmatch(first) and not any(first in text for text in above):
+        raise DataError(f"The last row of {request.source} is a total ({first!r}). Remove it.")
 
 
-def _named(columns: dict[int, pd.Series], names: list[str]) -> pd.DataFrame:
+def named_frame(columns: dict[int, pd.Series], names: list[str], request: Request) -> pd.DataFrame:
     """A frame of the columns that have a name or a value."""
     columns = {i: column for i, column in columns.items() if names[i] or column.notna().any()}
-    result = pd.DataFrame(columns, copy=False)
-    result.columns = pd.Index([names[i] or f"column {i + 1}" for i in columns])
-    return result
+    frame = pd.DataFrame(columns, copy=False)
+    if not len(frame):
+        raise DataError(f"{request.source} has a header but no rows below it.")
+    frame.columns = pd.Index([names[i] or f"column {i + 1}" for i in columns])
+    if request.verbatim:
+        frame.attrs["verbatim"] = True
+    return frame
 
 
-def _has_leading_zero(body: bytes) -> bool:
-    """Whether any run of digits, other than a fraction or exponent, starts like `007`."""
-    codes = np.frombuffer(body, dtype=np.uint8)
-    for start in range(0, len(codes), _BLOCK):
-        block = codes[start : start + _BLOCK + 2]
-        digit = (block >= ord("0")) & (block <= ord("9"))
-        opens = ~digit & (block != ord(".")) & (block != ord("-")) & (block != ord("+"))
-        if (opens[:-2] & (block[1:-1] == ord("0")) & digit[2:]).any():
-            return True
-    return False
+def evident_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks that some cells show beyond doubt."""
+    return {min(marks) for marks in map(_decimal_marks, cells) if len(marks) == 1}
 
 
-def _split(text: bytes, delimiter: str) -> list[list[str]]:
-    lines = io.StringIO(text.decode())
-    return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+def _decimal_marks(cell: str) -> set[str]:
+    """The decimal marks under which a cell is a number: both for `12` and for `1,234`."""
+    return {mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)}
 
 
-def _refuse_totals(body: bytes, delimiter: str, request: Request) -> None:
-    """A last row of sums would pass for one more cluster of counts."""
-    start = body.rfind(b"\n", 0, -1) + 1
-    cells = [cell.strip() for row in _split(body[start:], delimiter) for cell in row]
-    first = next(filter(None, cells), "")
-    if start and _TOTAL.fullmatch(first) and first.encode() not in body[:start]:
-        raise DataError(f"The last row of {request.source} is a total ({first!r}). Remove it.")
+def _is_ambiguous(cell: str) -> bool:
+    return ("." in cell or "," in cell) and len(_decimal_marks(cell)) == 2
+
+
+def tidy_labels(name: str, column: pd.Series) -> pd.Series:
+    """Text without outer spaces, and missing where a cell says so."""
+    codes, cells = _distinct(column)
+    if "E+" in "".join(cells) and (lost := next(filter(_ROUNDED_LABEL.fullmatch, cells), None)):
+        raise DataError(
+            f"Column {name!r} has the label {lost!r}: a spreadsheet has rounded it, and may have "
+            "merged it with others. Export the labels again as text."
+        )
+    return _text_column(codes, cells)
+
+
+def tidy_values(name: str, column: pd.Series, file_mark: str | None, needed: bool) -> pd.Series:
+    """Cells of text as numbers if they all are, and otherwise as tidy text."""
+    codes, cells = _distinct(column)
+    present = [cell for cell in cells if cell not in MISSING]
+    shown = evident_marks(present)
+    mark = min(shown) if len(shown) == 1 else None
+    if mark is None and (doubtful := next(filter(_is_ambiguous, present), None)):
+        mark = file_mark
+        if mark is None and not needed:
+            return _text_column(codes, cells)
+        if mark is None:
+            row = (codes == cells.index(doubtful)).argmax() + 1
+            raise DataError(
+                f"Column {name!r} has {doubtful!r} in row {row}, and "
+                "nothing in the file shows whether that marks decimals or thousands. Save it "
+                "with commas between columns, decimal points and no thousands separators."
+            )
+    mark = mark or "."
+    numbers = {
+        cell: cell.translate(_RESPELL[mark]) for cell in filter(_NUMBER[mark].fullmatch, present)
+    }
+    if len(numbers) == len(set(present)):
+        values = [numbers.get(cell, "nan") for cell in cells]
+        return pd.Series(np.array([*values, "nan"], dtype=np.float64).take(codes))
+    if 2 * len(numbers) > len(present):  # so that the formula finds the stray word among them
+        cells = [numbers.get(cell, cell) for cell in cells]
+    return _text_column(codes, cells)
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    codes, distinct = pd.factorize(column)
+    return codes, tidy_texts(list(map(str, distinct.tolist())))
+
+
+def _text_column(codes: np.ndarray, cells: list[str]) -> pd.Series:
+    distinct = pd.Series([None if cell in MISSING else cell for cell in cells])
+    return pd.Series(distinct.array.take(codes, allow_fill=True))

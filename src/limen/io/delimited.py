@@ -1,84 +1,167 @@
-"""Text files: find the delimiter and the header, and check that every row lines up."""
+"""Text files: find the delimiter and the header, and have pandas read the rows below it."""
 
 from __future__ import annotations
 
-import codecs
+import contextlib
 import csv
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from limen.data.spelling import MISSING, decode, tidy_texts
 from limen.errors import DataError
-from limen.io.cells import parse_cells
+from limen.io import cells
 from limen.io.request import HEAD_ROWS, Request
-from limen.io.rows import even_rows
 
 _DELIMITERS = ",\t;| "
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_HEAD_BYTES = 1 << 20
+_HEAD_CHARACTERS = 1 << 20
+_BLOCK_CELLS = 1 << 20  # pandas' own block; typing all rows at once doubles the time and memory
+_WHOLE = re.compile(r"0|[1-9][0-9]*")
 
 
 def read_delimited(content: bytes, request: Request) -> pd.DataFrame:
     """Read CSV, TSV and their kin."""
-    content = _as_utf8(content, request)
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    start = content[:_HEAD_BYTES].decode(errors="ignore")  # the cut may fall inside a character
-    if not start or start.isspace():
+    text = decode(content).lstrip("\ufeff").rstrip("\x1a") if content else ""
+    if "\0" in text:
+        raise DataError(
+            f"{request.source} is not a table that limen can read: CSV or TSV (in UTF-8, UTF-16 "
+            "or Windows-1252), Excel, OpenDocument, Parquet, Stata, SPSS or SAS."
+        )
+    if not text or text.isspace():
         raise DataError(f"{request.source} is empty.")
-    lines = list(islice(io.StringIO(start), HEAD_ROWS))
-    # A space separates columns only where nothing else does.
-    delimiter = max(_DELIMITERS, key=lambda d: _merit(lines, d, request))
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = list(islice(io.StringIO(text[:_HEAD_CHARACTERS]), HEAD_ROWS))
+    delimiter = max(_DELIMITERS, key=lambda d: _merit(_head(lines, d)[0], d, request))
     head, ends = _head(lines, delimiter)
     if not head:
         raise DataError(f"{request.source} does not start with a table.")
     top = request.header(head)
-    names = head[top]
-    body = content[len("".join(lines[: ends[top]]).encode()) :]
-    del content
-    if not body.endswith(b"\n") or body.endswith(b"\n\n"):
-        body = body.rstrip(b"\n") + b"\n"
+    names = tidy_texts(head[top])
+    text = text[sum(map(len, lines[: ends[top]])) :]
+    if not text.endswith("\n") or text.endswith("\n\n"):
+        text = text.rstrip("\n") + "\n"
+    body = text.encode()
+    # Verbatim cells keep their opening spaces, unless those hide a quote.
+    trim = not request.verbatim or delimiter == " "
+    trim = trim or (' "' in text and bool(re.search(f'(?m)(^|[{delimiter}]) +"', text)))
+    strays = []
     if not _lines_up(body, delimiter, len(names)):
-        rows = _numbered_rows(body, delimiter, ends[top], request)
-        body = even_rows(rows, names, delimiter, request)
-    return parse_cells(body, names, delimiter, request)
+        rows = _numbered_rows(text, delimiter, trim, ends[top], request)
+        strays = cells.stray_rows(rows, names, request)
+    del text
 
-
-def _as_utf8(content: bytes, request: Request) -> bytes:
-    from charset_normalizer import from_bytes
-
-    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=9, preemptive_behaviour=False)
-    # Valid UTF-8 is UTF-8, although its symbols may look more like words in Windows-1252.
-    best = next((reading for reading in readings if reading.encoding == "utf_8"), readings.best())
-    if best is not None and best.encoding != "utf_8":
-        content = str(best).encode()
-    if best is None or b"\0" in content:
-        raise DataError(
-            f"{request.source} is not a table that limen can read: CSV or TSV (in UTF-8, UTF-16 "
-            "or Windows-1252), Excel, Parquet, Stata, SPSS or SAS."
+    def read(positions: list[int], **options: Any) -> dict[int, pd.Series]:
+        blocks = pd.read_csv(
+            io.BytesIO(f"{delimiter.join(['x'] * len(names))}\n".encode() + body),
+            sep=delimiter,
+            header=0,  # a line of full width, to which pandas fits rows with ragged ends
+            names=range(len(names)),
+            usecols=positions,
+            index_col=False,
+            skiprows={position + 1 for position in strays} or None,
+            skipinitialspace=trim,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            low_memory=False,
+            chunksize=_BLOCK_CELLS // len(names) + 1,
+            **options,
         )
-    while content.startswith(codecs.BOM_UTF8):
-        content = content.removeprefix(codecs.BOM_UTF8)
-    return content.rstrip(b"\x1a")
+        parts = list(blocks)
+        return {i: pd.concat([part[i] for part in parts], ignore_index=True) for i in positions}
+
+    if request.verbatim:
+        columns = read(request.choose(names), dtype=object, na_values=[""])
+    else:
+        columns = _read_values(read, body, names, head[top + 1 :], delimiter, request)
+    frame = cells.named_frame(columns, names, request)
+    start = len(body)
+    for _ in range(1 + _count_last(strays, len(frame))):
+        end, start = start, body.rfind(b"\n", 0, max(start - 1, 0)) + 1
+    for last in _head([body[start:end].decode()], delimiter)[0] if start else ():
+        cells.refuse_total(
+            last, map(bytes.decode, islice(io.BytesIO(body), len(frame) - 1)), request
+        )
+    return frame
 
 
-def _head(lines: list[str], delimiter: str) -> tuple[list[list[str]], list[int]]:
+def _count_last(strays: list[int], n_rows: int) -> int:
+    """How many of the stray rows come after the last row of data."""
+    return sum(position - k >= n_rows for k, position in enumerate(sorted(strays)))
+
+
+def _read_values(
+    read: Any,
+    body: bytes,
+    names: list[str],
+    head: list[list[str]],
+    delimiter: str,
+    request: Request,
+) -> dict[int, pd.Series]:
+    """Type the columns, with the decimal mark that the first rows show."""
+    chosen, labelled = request.choose(names), request.find(names, request.labels)
+    needed = request.find(names, request.columns) if request.columns else chosen
+    sample = [{row[i].strip() for row in head if len(row) > i} for i in range(len(names))]
+    # With commas between columns, a "1,2" in a column that is not needed proves nothing.
+    witnesses = needed if delimiter == "," else range(len(names))
+    shown = cells.evident_marks(cell for i in witnesses if i not in labelled for cell in sample[i])
+    marks = shown or ({"."} if delimiter == "," else {".", ","})
+    mark = min(marks) if len(marks) == 1 else None
+    decimal = "," if mark == "," and delimiter != "," else "."
+    # Labels that are plain whole numbers lose nothing as integers, and read several times faster.
+    whole = {i for i in labelled if all(map(_WHOLE.fullmatch, sample[i]))}
+    as_text = labelled.keys() - (whole if whole and not _has_leading_zero(body) else set())
+    if decimal != mark and (delimiter == ";" or "," in shown) and b"." in body:
+        as_text.update(chosen)  # 1.000 may be a thousand here
+    options = {"decimal": decimal, "na_values": list(MISSING)}
+    columns: dict[int, pd.Series] = read(chosen, dtype=dict.fromkeys(as_text, object), **options)
+    # Numbers that turn into text further down have lost their spelling, so are read again.
+    if mixed := [i for i in chosen if i not in as_text and _is_mixed(columns[i], i in labelled)]:
+        columns.update(read(mixed, dtype=object, **options))
+    for i, column in columns.items():
+        if i in labelled and column.dtype != np.int64:
+            columns[i] = cells.tidy_labels(names[i], column)
+        elif column.dtype.kind == "O" and (i in needed or request.whole):
+            columns[i] = cells.tidy_values(names[i], column, mark, i in needed)
+    return columns
+
+
+def _is_mixed(column: pd.Series, labelled: bool) -> bool:
+    if labelled:
+        return column.dtype != np.int64
+    return column.dtype == object and pd.api.types.infer_dtype(column) not in ("string", "boolean")
+
+
+def _has_leading_zero(body: bytes) -> bool:
+    """Whether any run of digits, other than a fraction or exponent, starts like `007`."""
+    codes = np.frombuffer(b"\n" + body, dtype=np.uint8)
+    for start in range(0, len(codes), _BLOCK_CELLS // 8):
+        block = codes[start : start + _BLOCK_CELLS // 8 + 2]
+        digit = (block >= ord("0")) & (block <= ord("9"))
+        opens = ~digit & (block != ord(".")) & (block != ord("-")) & (block != ord("+"))
+        if (opens[:-2] & (block[1:-1] == ord("0")) & digit[2:]).any():
+            return True
+    return False
+
+
+def _head(lines: Iterable[str], delimiter: str) -> tuple[list[list[str]], list[int]]:
     """The first rows under a delimiter, and the number of the line on which each ends."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, ends = [], []
-    try:
+    with contextlib.suppress(csv.Error):  # reported, with its line, when all rows are checked
         for row in reader:
             rows.append(row)
             ends.append(reader.line_num)
-    except csv.Error:  # reported, with its line, when the whole file is checked
-        pass
     return rows, ends
 
 
-def _merit(lines: list[str], delimiter: str, request: Request) -> tuple[float, ...]:
-    rows, _ = _head(lines, delimiter)
+def _merit(rows: list[list[str]], delimiter: str, request: Request) -> tuple[float, ...]:
+    """How well a delimiter reveals a header. A space serves only where nothing else does."""
     if not rows:
         return (-1,)
     header, *below = rows[request.header(rows) :]
@@ -90,7 +173,7 @@ def _merit(lines: list[str], delimiter: str, request: Request) -> tuple[float, .
 
 
 def _lines_up(body: bytes, delimiter: str, width: int) -> bool:
-    """Whether every line plainly has `width` cells, not all blank, without splitting any."""
+    """Whether every line plainly has `width` cells, not all blank. pandas pads short rows."""
     separator = delimiter.encode()
     line = separator * (width - 1) + b"\n"
     skeleton = body.translate(None, bytes(set(range(256)) - set(separator + b'"\n')))
@@ -103,23 +186,24 @@ def _lines_up(body: bytes, delimiter: str, width: int) -> bool:
 
 
 def _numbered_rows(
-    body: bytes, delimiter: str, lines_above: int, request: Request
+    text: str, delimiter: str, trim: bool, lines_above: int, request: Request
 ) -> Iterator[tuple[int, list[str]]]:
     # A last line of its own shows whether a quote was left open, swallowing the rest.
-    lines = io.StringIO(body.decode() + "\n\n").readlines()
-    skip = request.skips_spaces(body, delimiter)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skip)
-    start, last, row = lines_above + 1, 0, [""]
-    try:
+    lines = io.StringIO(text + "\n").readlines()
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=trim)
+    start = 0
+    with contextlib.suppress(csv.Error):
         for row in reader:
+            if start == len(lines) - 1:
+                return
             # So does a row whose every line would be a row itself: two stray quotes have met.
-            spanned = lines[start - lines_above - 1 : reader.line_num]
-            if len(spanned) > 1 and all(s.count(delimiter) >= len(row) - 1 > 0 for s in spanned):
-                raise csv.Error
-            if reader.line_num < len(lines):
-                yield start, row
-            last, start = start, lines_above + reader.line_num + 1
-    except csv.Error:
-        last, row = start, [""]
-    if row:
-        raise DataError(f"{request.source} has a quote on line {last} that is never closed.")
+            if (end := reader.line_num) > start + 1 and (
+                end == len(lines)
+                or all(line.count(delimiter) >= len(row) - 1 > 0 for line in lines[start:end])
+            ):
+                break
+            yield lines_above + start + 1, row
+            start = end
+    raise DataError(
+        f"{request.source} has a quote on line {lines_above + start + 1} that is never closed."
+    )

@@ -1,22 +1,25 @@
-"""Spreadsheets, through calamine."""
+"""Excel and OpenDocument spreadsheets, through calamine."""
 
 from __future__ import annotations
 
+import contextlib
 import io
+from datetime import date, datetime, time, timedelta
 from typing import Any
 
 import pandas as pd
 
-from limen.data.spelling import tidy_text
-from limen.errors import DataError, warn
-from limen.io.cells import parse_cells
+from limen.data.spelling import MISSING, tidy_texts
+from limen.errors import DataError
+from limen.io import cells
 from limen.io.request import HEAD_ROWS, Request
-from limen.io.rows import even_rows
+
+_EXACT_BELOW = 1e15  # a spreadsheet keeps 15 digits
 
 
 def read_excel(content: bytes, request: Request) -> pd.DataFrame:
     """Read the first sheet that has most of the needed columns."""
-    calamine = request.reader("python_calamine", "excel")
+    calamine = request.library("python_calamine", "excel")
     workbook = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
     sheets, merit = {}, {}
     for about in workbook.sheets_metadata:
@@ -24,54 +27,81 @@ def read_excel(content: bytes, request: Request) -> pd.DataFrame:
             continue
         try:
             sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
+            merged = sheet.merged_cell_ranges
         except calamine.MergedCellsNotSupported:  # OpenDocument
-            sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=False)
-        if head := _as_text(sheet.to_python(nrows=HEAD_ROWS)):
+            sheet, merged = workbook.get_sheet_by_name(about.name, load_merged_cells=False), []
+        if head := [list(map(_text, row)) for row in sheet.to_python(nrows=HEAD_ROWS)]:
             top = request.header(head)
-            sheets[about.name] = sheet, top
+            sheets[about.name] = sheet, merged, top, tidy_texts(head[top])
             visible = about.visible == calamine.SheetVisibleEnum.Visible
             merit[about.name] = request.matches(head[top]), visible, len(head) > top + 1
     if not sheets:
         raise DataError(f"{request.source} is empty.")
     best, *rivals = [name for name in merit if merit[name] == max(merit.values())]
     if rivals and (merit[best][0] or not request.columns):
-        warn(f"Read only the sheet {best!r} of {request.source}; {rivals[0]!r} could serve too.")
-    sheet, top = sheets[best]
-    header, *cells = _unmerged(sheet, top)[top:]
-    (names,) = _as_text([header])
-    as_typed = [request.verbatim or tidy_text(name) in request.labels for name in names]
-    spell = [_cell_text if typed else _value_text for typed in as_typed]
-    rows = ([text(cell) for text, cell in zip(spell, row, strict=True)] for row in cells)
-    numbered = enumerate(rows, sheet.start[0] + top + 2)
-    return parse_cells(even_rows(numbered, names, ",", request), names, ",", request)
+        request.warn(
+            f"Read only the sheet {best!r} of {request.source}; {rivals[0]!r} could serve too."
+        )
+    sheet, merged, top, names = sheets[best]
+    rows = sheet.to_python(preserve_errors=True)[top + 1 :]
+    above, left = sheet.start[0] + top + 1, sheet.start[1]
+    for (first, column), (last, _) in merged:
+        if first >= above and 0 <= column - left < len(names):
+            for row in rows[first - above + 1 : last - above + 1]:
+                row[column - left] = rows[first - above][column - left]
+    # Only text can be blank or a note, so any other cell is shown as a digit.
+    texts = [[cell if type(cell) is str else "0" for cell in row] for row in rows]
+    strays = set(cells.stray_rows(enumerate(texts, above + 1), names, request))
+    rows, texts = ([row for k, row in enumerate(x) if k not in strays] for x in (rows, texts))
+    if len(rows) > 1:
+        cells.refuse_total(texts[-1], map(" ".join, texts[:-1]), request)
+
+    labelled, needed = (request.find(names, x) for x in (request.labels, request.columns))
+    head = [row[i].strip() for row in texts[:HEAD_ROWS] for i in needed or range(len(names))]
+    mark = "," if cells.evident_marks(head) == {","} else "."
+    columns = {}
+    for i in request.choose(names):
+        values = pd.Series([row[i] for row in rows], dtype=object)
+        if request.verbatim:
+            columns[i] = pd.Series([_text(cell) or None for cell in values], dtype=object)
+        elif i in labelled:
+            columns[i] = cells.tidy_labels(names[i], values.map(_text))
+        else:
+            columns[i] = _typed(names[i], values, mark)
+    return cells.named_frame(columns, names, request)
 
 
-def _unmerged(sheet: Any, top: int) -> list[list[Any]]:
-    """The cells, with a value that is merged down several rows repeated in each."""
-    cells: list[list[Any]] = sheet.to_python()
-    for (first, column), (last, _) in sheet.merged_cell_ranges or []:
-        first, last, column = first - sheet.start[0], last - sheet.start[0], column - sheet.start[1]
-        if first > top and 0 <= column < len(cells[0]):
-            for row in cells[first + 1 : last + 1]:
-                row[column] = cells[first][column]
-    return cells
+def _typed(name: str, values: pd.Series, mark: str) -> pd.Series:
+    """A column as numbers, dates or durations if all its cells are of a kind, or else as text."""
+    is_text = values.map(lambda cell: isinstance(cell, str) or hasattr(cell, "value")).astype(bool)
+    typed, texts = values[~is_text], values[is_text].map(_text)
+    kinds = set(map(type, typed))
+    if kinds <= {int, float}:
+        spelt = cells.tidy_values(name, texts, mark, True)
+        if spelt.dtype.kind == "f":
+            numbers = values.mask(is_text).astype(float)
+            numbers[is_text] = spelt.to_numpy()
+            whole = (numbers.abs() < _EXACT_BELOW).all() and not (numbers % 1).any()
+            return numbers.astype("int64") if whole else numbers
+    elif MISSING.issuperset(tidy_texts(texts.tolist())):
+        if kinds <= {time, timedelta}:
+            return pd.to_timedelta(typed.map(_duration)).reindex(values.index)
+        if kinds <= {date, datetime}:
+            with contextlib.suppress(pd.errors.OutOfBoundsDatetime):
+                return pd.to_datetime(typed).reindex(values.index)
+        if kinds == {bool} and texts.empty:
+            return typed.astype(bool)
+    return cells.tidy_values(name, values.map(_text), mark, True)
 
 
-def _as_text(rows: list[list[Any]]) -> list[list[str]]:
-    return [list(map(_cell_text, row)) for row in rows]
+def _duration(cell: time | timedelta) -> timedelta:
+    return datetime.combine(date.min, cell) - datetime.min if isinstance(cell, time) else cell
 
 
-def _value_text(cell: Any) -> str:
-    text = _cell_text(cell)
-    # A fourth decimal keeps a true number such as 1.234 from being read as thousands.
-    return (
-        text + "0" if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text else text
-    )
-
-
-def _cell_text(cell: Any) -> str:
-    if isinstance(cell, int | float) and abs(cell) >= 1e15:
-        return f"{cell:.16E}"  # past Excel's 15 digits, so not to be trusted as a label
+def _text(cell: Any) -> str:
+    """A cell as an export to CSV spells it. An error, such as `#DIV/0!`, has that as its value."""
+    if isinstance(cell, int | float) and abs(cell) >= _EXACT_BELOW:
+        return f"{cell:.16E}"  # not to be trusted as a label
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    return str(cell).replace("\r", "")
+    return str(getattr(cell, "value", cell)).replace("\r", "")

@@ -1,14 +1,27 @@
-"""Write results so that no file is left half written, and no input is lost."""
+"""Write results so that no file is left half written, no input is lost, and text stays text."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
+import sys
 from collections.abc import Callable, Iterable
+from functools import partial
+from importlib.util import find_spec
 from typing import IO, Any
 
+import pandas as pd
+
+from limen.data.spelling import MISSING
 from limen.errors import LimenError
+
+_FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@]")
+_SIGNED_NUMBER = re.compile(r"\s*[-+]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_ANY_DIGIT = str.maketrans("123456789", "000000000")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?0?[0-9]|[eE]-[0-9]+)?")
+_LONGEST_WHOLE = 10**15  # Excel and Stata round whole numbers with more digits than this
 
 
 def write_atomically(
@@ -75,11 +88,15 @@ def check_output(path: str | os.PathLike[str], *, inputs: Iterable[Any] = ()) ->
 
 
 def _is_same(source: str | os.PathLike[str], target: str) -> bool:
+    path = os.path.expanduser(source)
     try:
-        given = os.fstat(0) if source == "-" else os.stat(os.path.expanduser(source))
+        given = os.fstat(0) if source == "-" else os.stat(path)
     except OSError:
         return False
-    return os.path.samestat(given, os.stat(target))
+    if given.st_ino:
+        return os.path.samestat(given, os.stat(target))
+    # Some network and cloud drives give every file the inode 0.
+    return len({os.path.normcase(os.path.realpath(name)) for name in (path, target)}) == 1
 
 
 def _replace(target: str, write: Callable[[IO[bytes]], None]) -> None:
@@ -96,3 +113,110 @@ def _replace(target: str, write: Callable[[IO[bytes]], None]) -> None:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(draft)
+
+
+def write_table(frame: pd.DataFrame, path: Any, inputs: Iterable[Any] = ()) -> None:
+    """Write a frame, without its index, in the format that the path's extension names.
+
+    "-" writes CSV to standard output. Text that a spreadsheet would run as a formula gets a
+    leading apostrophe.
+
+    Examples
+    --------
+    >>> write_table(pd.DataFrame({"site": ["=1+1", "-2"], "p": [0.5, -0.25]}), "-")
+    site,p
+    '=1+1,0.5
+    -2,-0.25
+    """
+    if path == "-":
+        return _write_text(frame, sys.stdout)
+    write = table_writer(path, inputs)
+    try:
+        write_atomically(path, partial(write, frame))
+    except (LimenError, OSError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own errors for what its format cannot hold
+        raise LimenError(f"Cannot write {os.fspath(path)!r}: {error} Write a .csv file.") from error
+
+
+def table_writer(path: Any, inputs: Iterable[Any] = ()) -> Callable[[pd.DataFrame, Any], object]:
+    """The writer for a path's extension, or a refusal. Call it before long work, too."""
+    check_output(path, inputs=inputs)
+    name = os.fspath(path)
+    stem, extension = os.path.splitext(name.lower())
+    extension = os.path.splitext(stem)[1] + extension if extension == ".gz" else extension
+    if (extension := extension or ".csv") not in _WRITERS:
+        raise LimenError(
+            f"Cannot write {name!r}: the extension names the format, and limen does not write "
+            f"{extension}. End the name in {', '.join(_WRITERS)}."
+        )
+    library, write = _WRITERS[extension]
+    if library and not find_spec(library):
+        raise LimenError(f"Writing {name!r} needs another package: pip install {library}")
+    return write
+
+
+def _write_text(frame: pd.DataFrame, file: Any, **options: Any) -> None:
+    _inert_frame(frame).to_csv(file, index=False, lineterminator="\n", **options)
+
+
+def _typed(frame: pd.DataFrame, long_as_text: bool = False) -> pd.DataFrame:
+    """For a format with types: cells that were typed as plain numbers become numbers."""
+    typed = frame.reset_index(drop=True)
+    typed.attrs = {}
+    for i, (_, column) in enumerate(list(typed.items())):
+        if frame.attrs.get("verbatim") and column.dtype == object:
+            present = column.mask(column.isin(MISSING))
+            if all(map(_PLAIN_NUMBER.fullmatch, present.dropna().unique())):
+                whole = not present.hasnans and not re.search("[.eE]", "".join(present))
+                typed.isetitem(i, present.astype("int64" if whole else "float64"))
+        elif long_as_text and column.dtype.kind in "iu" and (column.abs() >= _LONGEST_WHOLE).any():
+            typed.isetitem(i, column.astype("string").fillna("").astype(object))
+    return typed
+
+
+def _inert_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    columns = {i: _inert_column(column) for i, (_, column) in enumerate(frame.items())}
+    safe = pd.DataFrame(columns, copy=False)
+    safe.columns = pd.Index([_inert(str(name)) for name in frame.columns])
+    return safe
+
+
+def _inert_column(column: pd.Series) -> Any:
+    if column.dtype.kind in "biufmM":
+        return column.array
+    cells = column.tolist()
+    # Cells that differ only in their digits are treated alike, so a few stand for them all.
+    shapes = "\0".join(map(str, cells)).translate(_ANY_DIGIT).split("\0")
+    if len(shapes) != len(cells) or any(_inert(shape) != shape for shape in set(shapes)):
+        cells = list(map(_inert, cells))
+    return pd.Series(cells, dtype=object).array
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    runs = _FORMULA_START.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
+    # The writer quotes a line feed but not a bare carriage return, which would start a new row.
+    return ("'" + cell if runs else cell).replace("\r\n", "\n").replace("\r", "\n")
+
+
+# By extension: the optional library that pandas needs, and the call.
+_WRITERS: dict[str, tuple[str, Callable[[pd.DataFrame, Any], object]]] = {
+    ".csv": ("", _write_text),
+    ".txt": ("", _write_text),
+    ".tsv": ("", partial(_write_text, sep="\t")),
+    ".csv.gz": ("", partial(_write_text, compression={"method": "gzip", "filename": ""})),
+    ".parquet": ("pyarrow", lambda frame, file: _typed(frame).to_parquet(file, index=False)),
+    ".feather": ("pyarrow", lambda frame, file: _typed(frame).to_feather(file)),
+    ".dta": (
+        "",
+        lambda frame, file: _typed(frame, True).to_stata(file, write_index=False, version=118),
+    ),
+    ".xlsx": (
+        "openpyxl",
+        lambda frame, file: _inert_frame(_typed(frame, True)).to_excel(
+            file, index=False, engine="openpyxl"
+        ),
+    ),
+}
