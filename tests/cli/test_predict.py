@@ -99,7 +99,7 @@ def test_redirected_output_is_utf8_whatever_the_locale(folder):
         ("parquet", "pyarrow", pd.read_parquet),
         ("feather", "pyarrow", pd.read_feather),
         ("dta", "pandas", pd.read_stata),
-        ("xlsx", "openpyxl", lambda path: pd.read_excel(path, dtype={"g": str})),
+        ("xlsx", "openpyxl", lambda path: pd.read_excel(path, engine="openpyxl", dtype={"g": str})),
     ],
 )
 def test_the_extension_names_the_format(folder, extension, library, read):
@@ -118,11 +118,11 @@ def test_another_format_is_refused_before_any_work(tmp_path, capsys):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
-def test_a_full_disk_is_one_line():
+def test_a_full_disk_is_one_line(folder):
+    command = [sys.executable, "-m", "limen", "predict", "m.limen", "new.csv"]
     with open("/dev/full", "w") as full:
-        done = subprocess.run(
-            [sys.executable, "-m", "limen", "--version"], stdout=full, stderr=subprocess.PIPE
-        )
+        buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=buffered)
     (line,) = done.stderr.decode().splitlines()
     assert done.returncode == 2 and line.startswith("limen: error: Cannot write")
 
