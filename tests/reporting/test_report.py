@@ -119,6 +119,7 @@ def test_a_model_without_its_data(ohio, tmp_path):
     text = page(model, tmp_path, sensitivity=True)
     assert "saved without its data" in text and "Variance components" in text
     assert "data, link='logit', vcov='robust')" in text
+    assert "model.limen" not in text
     assert missing(text) == ["Effects", "Checks", "Sensitivity"]
     with pytest.raises(limen.LimenError, match="overwrite an input"):
         limen.report(model, tmp_path / "model.limen")

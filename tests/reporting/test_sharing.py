@@ -110,9 +110,11 @@ def test_errors_are_quoted_only_on_request(tmp_path, monkeypatch, error):
         raise error("patient ZQ0, in row 1")
 
     monkeypatch.setattr(analyses, "diagnose", fail)
+    monkeypatch.setattr("limen.diagnostics.sensitivity._refit", fail)
     fit = limen.fit("cbind(y, n - y) ~ x", patients())
     for labels in (False, True):
-        assert ("patient ZQ0" in contents(fit, tmp_path / "r.html", labels=labels)) == labels
+        page = contents(fit, tmp_path / "r.html", labels=labels, sensitivity=True)
+        assert page.count("patient ZQ0") == 2 * labels
 
 
 def test_threads_write_one_page_and_keep_the_hosts_settings(ohio, tmp_path, monkeypatch):

@@ -131,9 +131,10 @@ class _BrowserText(RendererSVG):
     """Measures a letter that matplotlib's font lacks as an em, since the browser will draw it."""
 
     def get_text_width_height_descent(self, s: str, prop: Any, ismath: Any) -> Any:
-        font = get_font(findfont(prop))
-        known = "".join(c if font.get_char_index(ord(c)) else "\N{EM DASH}" for c in s)
-        return super().get_text_width_height_descent(known, prop, ismath)
+        if not s.isascii():
+            font = get_font(findfont(prop))
+            s = "".join(c if font.get_char_index(ord(c)) else "\N{EM DASH}" for c in s)
+        return super().get_text_width_height_descent(s, prop, ismath)
 
 
 def picture(title: str, caption: str, plot: Callable[..., object], rows: int = 0) -> Block:
