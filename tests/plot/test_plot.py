@@ -208,3 +208,10 @@ def test_a_map_stays_where_the_formula_is_defined(ax):
     sites = {"east": east, "north": north, "y": rng.binomial(50, 0.2 + 0.5 * north)}
     fit = limen.fit("cbind(y, 50 - y) ~ log(east) + exponential(east, north)", sites)
     assert np.isfinite(plot.map(fit, ax=ax).images[0].get_array().data).all()
+
+
+def test_a_column_of_two_values_compares_those(fit, ax):
+    data, formula = study()
+    coded = limen.fit(formula, data.assign(treated=3 * data.treated - 1))
+    drawn = plot.effects(coded, "treated", ax=ax).lines[-1].get_xdata()
+    assert drawn == pytest.approx(limen.avg_comparisons(fit, "treated")["estimate"], abs=1e-6)

@@ -107,7 +107,7 @@ def map(
         canvas.percent(ax.yaxis)
         canvas.name_axes(ax, names[0], title)
         return ax
-    extent = tuple(limits.ravel())
+    extent = limits[0, 0], limits[0, 1], limits[1, 0], limits[1, 1]
     surface = values.reshape(len(centres[1]), -1)
     image = ax.imshow(
         surface, colours, aspect=stretch, origin="lower", extent=extent, interpolation="bilinear"

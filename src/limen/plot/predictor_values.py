@@ -54,9 +54,10 @@ def extremes(column: pd.Series, exact: bool = True) -> list[Any]:
 
 
 def compared_values(fit: Fit, name: str, exact: bool = True) -> list[Any]:
-    """A factor's first levels, 0 and 1, or the quartiles; if those are equal, the extremes."""
+    """A factor's first levels, a column's two values, or the quartiles; if equal, the extremes."""
     if not is_continuous(fit, name):
-        return list(fit.structure.schema.variables[name].levels[:MOST_LEVELS]) or [0, 1]
+        variable = fit.structure.schema.variables[name]
+        return list(variable.levels[:MOST_LEVELS] or variable.values)
     design = fit.require_design()
     column = design.data[name]
     order = np.argsort(column.to_numpy())

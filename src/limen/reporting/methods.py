@@ -48,8 +48,10 @@ def _model(fit: Fit) -> list[str]:
             f"We left out {left}; values were missing in {words.series(info.dropped)}."
         )
     if {"weights", "cluster_weights"} & set(info.options):
-        kind = fit.design and ("sampling" if fit.design.sample.sampling else "frequency")
-        sentences.append(f"The data had {kind} weights." if kind else "The data were weighted.")
+        meaning = fit.design and ("sampling" if fit.design.sample.sampling else "frequency")
+        sentences.append(
+            f"The data had {meaning} weights." if meaning else "The data were weighted."
+        )
     return sentences
 
 

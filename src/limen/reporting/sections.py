@@ -252,7 +252,7 @@ def checks(found: Analyses) -> list[Block]:
 def _calibration(result: Diagnosis) -> list[Block]:
     caption = "Rows are grouped by their population probability."
     table, overall = result.tables["calibration"], partial(plot.calibration, result, OVERALL)
-    blocks = [picture("Overall", caption, overall)]
+    blocks = [picture("Overall", caption, overall)] if OVERALL in set(table["variable"]) else []
     table = table[table["variable"] != OVERALL]
     if len(table):
         gap = (table["observed"] - table["predicted"]) / (table["band_high"] - table["band_low"])
