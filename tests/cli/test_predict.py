@@ -121,7 +121,7 @@ def test_another_format_is_refused_before_any_work(tmp_path, capsys):
 def test_a_full_disk_is_one_line(folder):
     command = [sys.executable, "-m", "limen", "predict", "m.limen", "new.csv"]
     with open("/dev/full", "w") as full:
-        buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+        buffered = os.environ | {"PYTHONUNBUFFERED": "", "PYTHONPATH": os.pathsep.join(sys.path)}
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=buffered)
     (line,) = done.stderr.decode().splitlines()
     assert done.returncode == 2 and line.startswith("limen: error: Cannot write")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -65,10 +65,10 @@ def _is_note(row: list[str], width: int) -> bool:
     return worded and (not "".join(row[1:]).strip() or (len(row) < width and " " in row[0].strip()))
 
 
-def refuse_total(last: list[str], above: Iterable[str], request: Request) -> None:
+def refuse_total(last: list[str], count_above: Callable[[str], int], request: Request) -> None:
     """A last row of sums would pass for one more cluster of counts."""
     first = next(filter(None, map(str.strip, last)), "")
-    if _TOTAL.fullmatch(first) and not any(first in text for text in above):
+    if _TOTAL.fullmatch(first) and not count_above(first):
         raise DataError(f"The last row of {request.source} is a total ({first!r}). Remove it.")
 
 

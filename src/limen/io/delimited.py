@@ -21,6 +21,7 @@ from limen.io.request import HEAD_ROWS, Request
 _DELIMITERS = ",\t;| "
 _HEAD_CHARACTERS = 1 << 20
 _BLOCK_CELLS = 1 << 20  # pandas' own block; typing all rows at once doubles the time and memory
+_BLOCK_BYTES = 1 << 17  # fits a core's cache
 _WHOLE = re.compile(r"0|[1-9][0-9]*")
 
 
@@ -46,7 +47,8 @@ def read_delimited(content: bytes, request: Request) -> pd.DataFrame:
     text = text[sum(map(len, lines[: ends[top]])) :]
     if not text.endswith("\n") or text.endswith("\n\n"):
         text = text.rstrip("\n") + "\n"
-    body = text.encode()
+    # A plain line of full width stands for the header, and pandas fits ragged rows to it.
+    body = f"{delimiter.join('x' * len(names))}\n{text}".encode()
     # Verbatim cells keep their opening spaces, unless those hide a quote.
     trim = not request.verbatim or delimiter == " "
     trim = trim or (' "' in text and bool(re.search(f'(?m)(^|[{delimiter}]) +"', text)))
@@ -58,9 +60,9 @@ def read_delimited(content: bytes, request: Request) -> pd.DataFrame:
 
     def read(positions: list[int], **options: Any) -> dict[int, pd.Series]:
         blocks = pd.read_csv(
-            io.BytesIO(f"{delimiter.join(['x'] * len(names))}\n".encode() + body),
+            io.BytesIO(body),
             sep=delimiter,
-            header=0,  # a line of full width, to which pandas fits rows with ragged ends
+            header=0,
             names=range(len(names)),
             usecols=positions,
             index_col=False,
@@ -81,18 +83,12 @@ def read_delimited(content: bytes, request: Request) -> pd.DataFrame:
         columns = _read_values(read, body, names, head[top + 1 :], delimiter, request)
     frame = cells.named_frame(columns, names, request)
     start = len(body)
-    for _ in range(1 + _count_last(strays, len(frame))):
-        end, start = start, body.rfind(b"\n", 0, max(start - 1, 0)) + 1
-    for last in _head([body[start:end].decode()], delimiter)[0] if start else ():
-        cells.refuse_total(
-            last, map(bytes.decode, islice(io.BytesIO(body), len(frame) - 1)), request
-        )
+    below = sum(position - k >= len(frame) for k, position in enumerate(sorted(strays)))
+    for _ in range(below + 1):  # back to the last line of data
+        end, start = start, body.rfind(b"\n", 0, start - 1) + 1
+    for last in _head([body[start:end].decode()], delimiter)[0] if len(frame) > 1 else ():
+        cells.refuse_total(last, lambda word: body.count(word.encode(), 0, start), request)
     return frame
-
-
-def _count_last(strays: list[int], n_rows: int) -> int:
-    """How many of the stray rows come after the last row of data."""
-    return sum(position - k >= n_rows for k, position in enumerate(sorted(strays)))
 
 
 def _read_values(
@@ -139,9 +135,9 @@ def _is_mixed(column: pd.Series, labelled: bool) -> bool:
 
 def _has_leading_zero(body: bytes) -> bool:
     """Whether any run of digits, other than a fraction or exponent, starts like `007`."""
-    codes = np.frombuffer(b"\n" + body, dtype=np.uint8)
-    for start in range(0, len(codes), _BLOCK_CELLS // 8):
-        block = codes[start : start + _BLOCK_CELLS // 8 + 2]
+    codes = np.frombuffer(body, dtype=np.uint8)
+    for start in range(0, len(codes), _BLOCK_BYTES):
+        block = codes[start : start + _BLOCK_BYTES + 2]
         digit = (block >= ord("0")) & (block <= ord("9"))
         opens = ~digit & (block != ord(".")) & (block != ord("-")) & (block != ord("+"))
         if (opens[:-2] & (block[1:-1] == ord("0")) & digit[2:]).any():

@@ -54,7 +54,7 @@ def read_excel(content: bytes, request: Request) -> pd.DataFrame:
     strays = set(cells.stray_rows(enumerate(texts, above + 1), names, request))
     rows, texts = ([row for k, row in enumerate(x) if k not in strays] for x in (rows, texts))
     if len(rows) > 1:
-        cells.refuse_total(texts[-1], map(" ".join, texts[:-1]), request)
+        cells.refuse_total(texts[-1], lambda word: str(texts[:-1]).count(word), request)
 
     labelled, needed = (request.find(names, x) for x in (request.labels, request.columns))
     head = [row[i].strip() for row in texts[:HEAD_ROWS] for i in needed or range(len(names))]

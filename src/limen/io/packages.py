@@ -52,7 +52,7 @@ def read_package(kind: str, content: bytes, request: Request) -> pd.DataFrame:
         stored, form = about.readstat_variable_types[name], forms.get(name)
         if stored == "string" and kind == "xport":
             distinct = column.dropna().unique()
-            spelt = decode("\0".join([*distinct, ""]).encode("latin-1") + b" ").split("\0")
+            spelt = decode("\0".join([*distinct, "."]).encode("latin-1")).split("\0")
             frame[name] = column.map(dict(zip(distinct, spelt, strict=False)))
         if stored == "string" or form == "code":
             continue
