@@ -57,8 +57,8 @@ def read_excel(content: bytes, request: Request) -> pd.DataFrame:
         cells.refuse_total(texts[-1], lambda word: str(texts[:-1]).count(word), request)
 
     labelled, needed = (request.find(names, x) for x in (request.labels, request.columns))
-    head = [row[i].strip() for row in texts[:HEAD_ROWS] for i in needed or range(len(names))]
-    mark = "," if cells.evident_marks(head) == {","} else "."
+    sample = [row[i].strip() for row in texts[:HEAD_ROWS] for i in needed or range(len(names))]
+    mark = "," if cells.evident_marks(sample) == {","} else "."
     columns = {}
     for i in request.choose(names):
         values = pd.Series([row[i] for row in rows], dtype=object)

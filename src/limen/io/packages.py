@@ -19,7 +19,7 @@ _SAS_DATE = "(DATE|WEEKDAT[EX]|WORDDAT[EX]|(MMDDYY|DDMMYY|YYMMDD)[BCDNPS]?|(IS|E
 _SAS_DATETIME = "(DATETIME|DATEAMPM|MDYAMPM|(IS|E|B)8601DT|[EB]8601DN)"
 # The display formats that mark a time, with the seconds in its unit and its origin, if it is a
 # date. pyreadstat's own conversion knows few of Stata's, and wraps durations at 24 hours.
-_SAS_TIMES = [
+_SAS_TIMES: list[tuple[str, float, str | None]] = [
     (_SAS_DURATION, 1, None),
     (_SAS_DATE, 86400, "1960-01-01"),
     (_SAS_DATETIME, 1, "1960-01-01"),
