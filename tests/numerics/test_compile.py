@@ -5,7 +5,6 @@ import importlib
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numba
 import pytest
@@ -164,7 +163,7 @@ def test_an_overrun_is_caught_when_bounds_are_checked_even_after_an_unchecked_ru
     def refusals(checked):
         settings = {
             "NUMBA_BOUNDSCHECK": checked,
-            "PYTHONPATH": str(Path(limen.__file__).parents[1]),
+            "PYTHONPATH": os.pathsep.join(sys.path),
         }
         command = [sys.executable, tmp_path / "probe.py"]
         return subprocess.check_output(command, env=os.environ | settings, text=True).splitlines()
