@@ -70,7 +70,6 @@ def find_cycle(sources):
     return []
 
 
-@pytest.mark.xfail(reason="results.fit and results.storage.saving still do")
 def test_no_modules_import_each_other():
     assert not find_cycle({name: p.read_text(encoding="utf-8") for name, p in MODULES.items()})
 
