@@ -46,7 +46,7 @@ def test_analyses_of_the_population_alone(fitted, analysis):
 
 def test_specific_needs_the_group_column(fitted):
     data, fit = fitted
-    renamed = data.rename(columns={"g": "G"})
+    renamed = data.rename(columns={"g": "cluster"})
     for analysis in (limen.Fit.predict, limen.predictions, limen.avg_comparisons, limen.slopes):
         with pytest.raises(limen.LimenError, match="needs the column 'g'"):
             analysis(fit, newdata=renamed, target="specific")

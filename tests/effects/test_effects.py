@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import types
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 from studies import INVERSE_LINKS, TERMS, study
 
 import limen
+from limen.inference.bootstrap import Bootstrap
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "fits.json").read_text())
 NUMBERS = ["estimate", "std_error", "conf_low", "conf_high"]
@@ -221,7 +221,9 @@ def test_marginal_coefficients():
 def test_bootstrap_goes_through_the_same_estimands():
     data, fit = fitted()
     noise = np.random.default_rng(0).normal(size=(200, fit.covariance_root.shape[1]))
-    refits = types.SimpleNamespace(parameters=fit.parameters + noise @ fit.covariance_root.T)
+    refits = Bootstrap({"term": fit.structure.names})
+    refits.parameters = fit.parameters + noise @ fit.covariance_root.T
+    refits.fitted = fit.parameters
     draws = [dataclasses.replace(fit, parameters=p).predict().mean() for p in refits.parameters]
     row = limen.avg_predictions(fit, interval=refits).iloc[0]
     np.testing.assert_allclose([row.conf_low, row.conf_high], np.quantile(draws, [0.025, 0.975]))

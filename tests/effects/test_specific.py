@@ -81,7 +81,8 @@ def test_unseen_rows_get_the_population_result(kind):
     fit = limen.fit(formula, data, "logit")
     new = data.head(8).assign(g=999, top=999, item=999)
     for analysis in (limen.predictions, limen.avg_predictions, limen.slopes, limen.avg_comparisons):
-        specific = analysis(fit, newdata=new, target="specific")
+        with pytest.warns(limen.LimenWarning, match="8 of 8 rows are in 1 unseen level"):
+            specific = analysis(fit, newdata=new, target="specific")
         np.testing.assert_allclose(specific[NUMBERS], analysis(fit, newdata=new)[NUMBERS], 1e-9)
 
 
@@ -89,7 +90,8 @@ def test_given_matches_an_unseen_inner_level():
     data, formula = study("nested", "logit", groups=60)
     fit = limen.fit(formula, data, "logit")
     narrowed = limen.predictions(fit, data, target="specific", given="top")
-    unseen = limen.predictions(fit, data.assign(g=999), target="specific")
+    with pytest.warns(limen.LimenWarning, match="15 unseen levels of top:g"):
+        unseen = limen.predictions(fit, data.assign(g=999), target="specific")
     np.testing.assert_allclose(narrowed[NUMBERS], unseen[NUMBERS])
     np.testing.assert_allclose(narrowed.estimate, fit.predict(target="specific", given="top"))
 
@@ -118,6 +120,7 @@ def test_an_average_over_unsampled_places_shares_its_errors():
     root = np.linalg.cholesky(prior[48:, 48:] - kriging @ prior[:48, 48:])
     noise = np.random.default_rng(1).normal(size=(len(grid), field.shape[1]))
     draws = ndtr(fit.parameters[0] + kriging @ field + root @ noise).mean(axis=0)
-    row = limen.avg_predictions(fit, grid, target="specific").iloc[0]
+    with pytest.warns(limen.LimenWarning, match="of 144 rows are far"):
+        row = limen.avg_predictions(fit, grid, target="specific").iloc[0]
     assert row.estimate == pytest.approx(draws.mean(), abs=0.005)
     assert row.std_error == pytest.approx(draws.std(), rel=0.07)

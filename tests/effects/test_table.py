@@ -38,6 +38,6 @@ def test_a_failure_becomes_a_note(path, capsys, monkeypatch):
     def fail(*_):
         raise MemoryError("no room")
 
-    monkeypatch.setattr(table, "avg_slopes", fail)
+    monkeypatch.setattr(table, "tabulate", fail)
     assert not main(["fit", path, "y ~ x + (1 | g)"])
     assert "no average effect of x: no room" in capsys.readouterr().out

@@ -18,6 +18,7 @@ from limen.formula import Rows
 from limen.formula.schema import find_columns, read_as
 from limen.formula.selection import read_weights
 from limen.io import read_table
+from limen.model.prediction import check_places
 from limen.results.fit import Fit
 from limen.results.overview import row_weights
 
@@ -48,24 +49,27 @@ class Grouping:
 
 
 @dataclass(frozen=True, eq=False)
-class Cases:
+class AnalysisData:
     """New data, or else the rows that were fitted."""
 
     fit: Fit
     frame: pd.DataFrame
     rows: Rows
     fitted: bool
+    given: tuple[int, ...] = ()  # the terms that the analysis conditions on
     _read: dict[str, Column] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, fit: Fit, newdata: Any, given: Iterable[int] = ()) -> Cases:
-        """`given` has the terms that the analysis conditions on."""
+    def of(cls, fit: Fit, newdata: Any, given: Iterable[int] = ()) -> AnalysisData:
+        given = tuple(given)
         if newdata is None:
             design = fit.require_design()
-            return cls(fit, design.data, design.sample.rows, True)
+            return cls(fit, design.data, design.sample.rows, True, given)
         frame = read_frame(fit, newdata)
-        fit.structure.require_places(frame, given)
-        return cls(fit, frame, fit.structure.schema.encode(frame), False)
+        rows = fit.structure.schema.encode(frame)
+        if given:
+            check_places(fit.structure, fit.posterior, frame, rows, given)
+        return cls(fit, frame, rows, False, given)
 
     @cached_property
     def _found(self) -> dict[str, pd.Series]:
@@ -77,6 +81,10 @@ class Cases:
             storage = self.fit.structure.schema.variables[name].storage
             self._read[name] = read_as(name, self._found.get(name), storage, len(self.rows))
         return self._read[name]
+
+    def places_rows(self, name: str) -> bool:
+        """Whether a variable is a group, time or coordinate of a term that is conditioned on."""
+        return any(name in self.fit.structure.schema.parsed.random[t].places for t in self.given)
 
     def numbers(self, name: str) -> Floats:
         """A variable that is not a factor; a date, in days."""

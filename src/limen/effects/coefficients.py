@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen._numerics.arrays import Floats
-from limen.effects.cases import Cases
-from limen.effects.evaluation import require_population
-from limen.effects.gradients import numerical
-from limen.effects.intervals import Estimand, Method, infer
-from limen.effects.projection import Projection
-from limen.effects.scales import PLAIN
+from limen._numerics.arrays import Floats, inner, product
+from limen._numerics.whitening import whiten
+from limen.effects.cases import AnalysisData
+from limen.effects.targets import require_population
 from limen.errors import LimenError
+from limen.formula import Rows
+from limen.inference import delta
+from limen.inference.delta import (
+    Estimand,
+    Estimates,
+    IntervalOptions,
+    infer,
+    numerical,
+    row_jacobians,
+)
+from limen.model import prediction
 from limen.results.fit import Fit, require_fit
 
 
@@ -71,7 +79,7 @@ def marginal_coefficients(
         return parameters[:p] / np.sqrt(1 + sum(parameters[s][0] ** 2 for s in structure.spans))
 
     def table(estimand: Estimand, error: float, undetermined: list[int]) -> pd.DataFrame:
-        found = {**infer(fit, estimand, PLAIN, method), "conditional": fit.parameters[:p]}
+        found = {**infer(fit, [estimand], options), "conditional": fit.parameters[:p]}
         result = pd.DataFrame({"term": list(structure.schema.coefficient_names), **found})
         result.iloc[undetermined, 1:-1] = np.nan
         result.iloc[structure.aliased, 1:] = np.nan
@@ -79,19 +87,75 @@ def marginal_coefficients(
 
     whole = by is None or isinstance(by, bool)
     if exact and whole:
-        method = Method.of(fit, conf_level, interval, n_boot, seed)
-        return table(numerical(attenuated), 0.0, [])
-    cases = Cases.of(fit, newdata)
-    grouping = cases.grouping(by, weights)
-    method, tables = Method.of(fit, conf_level, interval, n_boot, seed), []
+        options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
+        return table(numerical(fit, attenuated, delta.PLAIN), 0.0, [])
+    data = AnalysisData.of(fit, newdata)
+    grouping = data.grouping(by, weights)
+    options, tables = IntervalOptions.of(fit, conf_level, interval, n_boot, seed), []
     if exact:
-        return grouping.stack([table(numerical(attenuated), 0.0, [])] * len(grouping), 1)
+        return grouping.stack(
+            [table(numerical(fit, attenuated, delta.PLAIN), 0.0, [])] * len(grouping), 1
+        )
     for index in grouping.members():
-        rows = cases.rows if len(index) == len(cases.rows) else cases.rows[index]
-        projection = Projection(structure, rows, grouping.shares[index])
+        rows = data.rows if len(index) == len(data.rows) else data.rows[index]
+        projection = Projection(fit, rows, grouping.shares[index])
         if whole and projection.undetermined:
             raise LimenError(
                 "These rows do not determine every coefficient. Give more varied newdata."
             )
         tables.append(table(projection, projection.error(fit.parameters), projection.undetermined))
     return grouping.stack(tables, 1)
+
+
+class Projection:
+    """The least-squares projection of the population probability's link on the design, as an
+    estimand over rows whose `shares` add up to one."""
+
+    def __init__(self, fit: Fit, rows: Rows, shares: Floats) -> None:
+        self.structure = structure = fit.structure
+        self.fit, self.rows, self.shares = fit, rows, shares
+        self.mixture = prediction.random_part(structure, rows, "population", [], None)
+        self.has_offset, scale = bool(rows.offset.any()), np.sqrt(shares)[:, None]
+        free = np.delete(np.arange(structure.n_coefficients), structure.aliased)
+        design = rows.fixed[:, free] * scale
+        whitening = whiten(design)
+        self.basis = np.zeros((structure.n_coefficients, whitening.basis.shape[1]))
+        self.basis[free] = whitening.basis
+        self.weighted = product(design, whitening.basis / len(rows)) * scale
+        # No coefficient is determined if its column takes part in a combination that vanishes.
+        parts = np.abs(whitening.null) * np.linalg.norm(whitening.inverse, axis=0)[:, None]
+        involved = (parts > 1e-8 * parts.max(axis=0, initial=0.0)).any(axis=1)
+        involved[list(whitening.aliased)] = True
+        self.undetermined: list[int] = free[involved].tolist()
+
+    def __call__(self, parameters: Floats, root: Floats | None) -> list[Estimates]:
+        estimate = self._project(*self._link_scale(parameters, self.rows).T[:, :, None])[:, 0]
+        if root is None:
+            return [Estimates(estimate, delta.PLAIN)]
+        by_row = row_jacobians(self.fit, self._link_scale, parameters, root, self.rows)
+        return [Estimates(estimate, delta.PLAIN, self._project(*by_row))]
+
+    def error(self, parameters: Floats) -> float:
+        """The most that a row's probability from the projection differs from its true one."""
+        marginal, *attenuation = self._link_scale(parameters, self.rows).T[:, :, None]
+        eta = product(self.rows.fixed, self._project(marginal, *attenuation))
+        cdf = self.structure.link.cdf
+        return float(np.abs(cdf(eta + self._offset(*attenuation)) - cdf(marginal)).max())
+
+    def _link_scale(self, parameters: Floats, rows: Rows) -> Floats:
+        """The link of each row's probability and, if there is an offset, its slope in `eta`."""
+        link = self.structure.link
+        found = prediction.averages(self.structure, parameters, rows, self.mixture, self.has_offset)
+        marginal = link.quantile_of_tails(np.maximum(found.p, 1e-300), np.maximum(found.q, 1e-300))
+        slope = [found.first / link.pdf(marginal)] if self.has_offset else []
+        return np.column_stack([marginal, *slope])
+
+    def _offset(self, attenuation: Floats | None = None) -> Floats | float:
+        """An offset is attenuated like the rest of the predictor, on average."""
+        if attenuation is None:
+            return 0.0
+        return self.rows.offset[:, None] * inner(self.shares[:, None], attenuation)
+
+    def _project(self, marginal: Floats, attenuation: Floats | None = None) -> Floats:
+        """The coefficients for each column. They are linear, so this serves for Jacobians too."""
+        return self.basis @ inner(self.weighted, marginal - self._offset(attenuation))

@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from limen.effects.cases import Cases
-from limen.effects.contrasts import choose_variables, contrasts
-from limen.effects.evaluation import Target
-from limen.effects.intervals import Method
-from limen.effects.steps import derivative
-from limen.effects.tabulation import COMPARISONS, tabulate
-from limen.errors import LimenError, require_choice
+from limen.effects.cases import AnalysisData, Grouping, beside
+from limen.effects.contrasts import Contrast, choose_variables, contrasts, derivative
+from limen.effects.estimands import (
+    Averages,
+    AverageSlopes,
+    RowContrasts,
+    difference,
+    odds_ratio,
+    ratio,
+)
+from limen.effects.targets import Target
+from limen.errors import LimenError, require_choice, warn
+from limen.inference import delta
+from limen.inference.delta import (
+    Estimand,
+    IntervalOptions,
+    infer,
+)
 from limen.results.fit import Fit, require_fit
+
+COMPARISONS = {
+    "difference": (difference, delta.DIFFERENCE),
+    "ratio": (ratio, delta.RATIO),
+    "odds_ratio": (odds_ratio, delta.RATIO),
+}
+_COLUMNS = "term contrast estimate std_error conf_low conf_high p_value target".split()  # noqa: SIM905
+_BATCH = 1 << 20  # numbers that a batch of averages may hold for each side: 8 MB
 
 
 def comparisons(
@@ -38,10 +59,10 @@ def comparisons(
     ----------
     fit : Fit
     variables : str, list or dict, optional
-        By default every predictor: a factor's levels against its first, 1 against 0, and any other
-        number against itself plus one. A dict chooses for each: a list of values, set against the
-        first; for a factor "reference", "sequential" or "pairwise"; for a number a step, "sd",
-        "2sd", "iqr" or "minmax".
+        By default every predictor: a factor's levels against its first, a two-valued column's higher
+        value against its lower, and any other number against itself plus one. A dict chooses for
+        each: a list of values, set against the first; for a factor "reference", "sequential" or
+        "pairwise"; for a number a step, "sd", "2sd", "iqr" or "minmax".
     comparison : {"difference", "ratio", "odds_ratio"}
         With `by`, the probabilities are averaged first and then compared.
     newdata, by, weights, target, given, conf_level, interval, n_boot, seed
@@ -64,15 +85,15 @@ def comparisons(
     require_fit(fit)
     require_choice("comparison", comparison, COMPARISONS)
     chosen = Target.of(fit, target, given)
-    cases = Cases.of(fit, newdata, chosen.terms)
-    grouping, sign = cases.grouping_if(by, weights), "-" if comparison == "difference" else "/"
+    data = AnalysisData.of(fit, newdata, chosen.terms)
+    grouping, sign = data.grouping_if(by, weights), "-" if comparison == "difference" else "/"
     wanted = [
         contrast
-        for name, asked in choose_variables(cases, variables).items()
-        for contrast in contrasts(cases, name, asked, sign, weights)
+        for name, asked in choose_variables(data, variables).items()
+        for contrast in contrasts(data, name, asked, sign, weights)
     ]
-    method = Method.of(fit, conf_level, interval, n_boot, seed)
-    return tabulate(cases, chosen, grouping, wanted, comparison, method)
+    options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
+    return _warned(tabulate(data, chosen, grouping, wanted, comparison, options), grouping)
 
 
 def slopes(
@@ -91,8 +112,8 @@ def slopes(
 ) -> pd.DataFrame:
     """The derivative of each row's probability in a variable; for a date, by day.
 
-    A factor or a 0/1 variable has no slope, and gets its differences instead. The arguments and
-    columns are those of `comparisons`.
+    A factor or a two-valued column has no slope, and gets its differences instead. The arguments
+    and columns are those of `comparisons`.
 
     Examples
     --------
@@ -103,17 +124,10 @@ def slopes(
     """
     require_fit(fit)
     chosen = Target.of(fit, target, given)
-    cases = Cases.of(fit, newdata, chosen.terms)
-    grouping, wanted = cases.grouping_if(by, weights), []
-    for name, asked in choose_variables(cases, variables).items():
-        if fit.structure.schema.variables[name].kind in ("factor", "binary"):
-            wanted += contrasts(cases, name, asked, "-", weights)
-        elif asked is None:
-            wanted.append(derivative(cases, name))
-        else:
-            raise LimenError(f"A slope takes no values of {name!r}. Use comparisons, or newdata=.")
-    method = Method.of(fit, conf_level, interval, n_boot, seed)
-    return tabulate(cases, chosen, grouping, wanted, "difference", method)
+    data = AnalysisData.of(fit, newdata, chosen.terms)
+    grouping, wanted = data.grouping_if(by, weights), slope_contrasts(data, variables, weights)
+    options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
+    return _warned(tabulate(data, chosen, grouping, wanted, "difference", options), grouping)
 
 
 def avg_comparisons(
@@ -148,3 +162,87 @@ def avg_slopes(fit: Fit, variables: Any = None, *, by: Any = None, **options: An
     1  smoke    1 - 0    0.0332
     """
     return slopes(fit, variables, by=True if by is None or by is False else by, **options)
+
+
+def slope_contrasts(data: AnalysisData, variables: Any, weights: Any = None) -> list[Contrast]:
+    """A derivative in each variable that has one, and differences in the rest."""
+    wanted = []
+    for name, asked in choose_variables(data, variables).items():
+        variable = data.fit.structure.schema.variables[name]
+        if variable.kind == "factor" or variable.values:
+            wanted += contrasts(data, name, asked, "-", weights)
+        elif asked is None:
+            wanted.append(derivative(data, name))
+        else:
+            raise LimenError(f"A slope takes no values of {name!r}. Use comparisons, or newdata=.")
+    return wanted
+
+
+def tabulate(
+    data: AnalysisData,
+    target: Target,
+    grouping: Grouping | None,
+    wanted: list[Contrast],
+    comparison: str,
+    options: IntervalOptions,
+) -> pd.DataFrame:
+    """Each contrast by row, or in each group."""
+    if not wanted:
+        return pd.DataFrame(columns=_COLUMNS)
+    each = _estimands(data, target, grouping, wanted, comparison, options)
+    found = infer(data.fit, each, options, conditional=bool(target.terms))
+    if grouping is None:
+        tables = []
+        for k, contrast in enumerate(wanted):
+            own = {name: column.reshape(len(wanted), -1)[k] for name, column in found.items()}
+            names = {"term": contrast.term, "contrast": contrast.label}
+            tables.append(data.by_row({**names, **own, "target": target.name}))
+        return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+    rows = [contrast for contrast in wanted for _ in range(len(grouping))]
+    labels = {"term": [c.term for c in rows], "contrast": [c.label for c in rows]}
+    keys = grouping.keys.iloc[np.tile(np.arange(len(grouping)), len(wanted))]
+    table = pd.DataFrame({**labels, **found, "target": target.name})
+    return beside(table, keys.reset_index(drop=True), 2)
+
+
+def _estimands(
+    data: AnalysisData,
+    target: Target,
+    grouping: Grouping | None,
+    wanted: list[Contrast],
+    comparison: str,
+    options: IntervalOptions,
+) -> Iterator[Estimand]:
+    """Averages that are worked out alike share a pass over the rows, as far as memory allows."""
+    (combine, usual), most = COMPARISONS[comparison], 1
+    if grouping is not None and not target.terms:
+        width = max(len(data.fit.parameters), 0 if options.draws is None else len(options.draws), 1)
+        most = max(_BATCH // (len(grouping) * width), 1)
+    runs = itertools.groupby(wanted, lambda c: (c.is_slope, AverageSlopes.takes(target, c)))
+    for (is_slope, chained), alike in runs:
+        scale = delta.PLAIN if is_slope else usual
+        while batch := list(itertools.islice(alike, most)):
+            sides = [(contrast.low, contrast.high) for contrast in batch]
+            if grouping is None:
+                yield RowContrasts(data, target, sides[0], combine, scale)
+            elif chained:
+                yield AverageSlopes(data, target, batch, grouping)
+            else:
+                yield Averages(data, target, sides, combine, scale, grouping)
+
+
+def undefined_averages(table: pd.DataFrame) -> list[str]:
+    """A note on the contrasts that have no average, if there are any."""
+    lacking = table.loc[table["estimate"].isna(), ["term", "contrast"]].drop_duplicates()
+    listed = ", ".join(f"{term} ({label})" for term, label in lacking.to_numpy())
+    note = (
+        f"The average is NaN for {listed}: the change takes some rows where the "
+        "formula is undefined or jumps, or where the data did not determine the model."
+    )
+    return [note] if listed else []
+
+
+def _warned(table: pd.DataFrame, grouping: Grouping | None) -> pd.DataFrame:
+    if grouping is not None and table["estimate"].isna().any():
+        warn(*undefined_averages(table))
+    return table

@@ -1,7 +1,8 @@
-"""The correlation of two outcomes, for any pairs of rows."""
+"""The correlation of two outcomes: for any pairs of rows, and within each level of clustering."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,16 +10,25 @@ import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats
-from limen.effects import scales
+from limen._numerics.threads import even_chunks
 from limen.effects.cases import read_frame
-from limen.effects.evaluation import require_population
-from limen.effects.gradients import row_moves
-from limen.effects.intervals import Method, Values, infer
+from limen.effects.targets import require_population
 from limen.errors import DataError, LimenError
 from limen.formula import Rows
 from limen.formula.schema import find_columns
+from limen.inference import delta
+from limen.inference.delta import (
+    Estimates,
+    IntervalOptions,
+    Scale,
+    infer,
+    row_jacobians,
+)
 from limen.model.association import SCALES, between_rows
 from limen.results.fit import Fit, require_fit
+
+_ROUNDING = 1e-12  # a correlation this near to one is perfect
+_PAIRS = 1 << 16  # whose Jacobians are held at once
 
 
 def correlations(
@@ -65,16 +75,19 @@ def correlations(
     require_population(target)
     structure, (rows, others) = fit.structure, _encode_together(fit, rows1, rows2)
 
-    method = Method.of(fit, conf_level, interval, n_boot, seed)
+    options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     fitted = between_rows(structure, fit.parameters, rows, others)
 
-    def estimand(model: Fit, parameters: Floats, uncertain: bool) -> Values:
+    def estimand(parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
         same = parameters is fit.parameters
         found = fitted if same else between_rows(structure, parameters, rows, others)
-        moves = correlation_moves(model, parameters, rows, others) if uncertain else None
-        return correlation_values(np.column_stack(found[:3]), moves)
+        three = np.column_stack(found[:3])
+        for start, stop in itertools.pairwise(even_chunks(len(rows), _PAIRS)):
+            sides = rows[start:stop], others[start:stop]
+            jacobians = None if root is None else pair_jacobians(fit, parameters, root, *sides)
+            yield correlation_estimates(fit, three[start:stop], jacobians)
 
-    found = infer(fit, estimand, correlation_scale(fit), method, boundary=True)
+    found = infer(fit, [estimand], options, boundary=True)
     margins = fitted.margins
     margins.warn_if_constant()
     return pd.DataFrame(
@@ -90,31 +103,32 @@ def correlations(
     )
 
 
-def correlation_moves(fit: Fit, parameters: Floats, rows: Rows, others: Rows) -> Iterator[Floats]:
-    """On each scale, how each pair's correlation moves along the covariance root."""
+def pair_jacobians(fit: Fit, parameters: Floats, root: Floats, *sides: Rows) -> Iterator[Floats]:
+    """On each scale, the Jacobian of each pair's correlation."""
 
     def three(at: Floats, one: Rows, two: Rows) -> Floats:
         return np.column_stack(between_rows(fit.structure, at, one, two)[:3])
 
-    return row_moves(fit, three, parameters, rows, others)
+    return row_jacobians(fit, three, parameters, root, *sides)
 
 
-def correlation_values(three: Floats, moves: Iterable[Floats] | None) -> Values:
-    """The three scales of each pair in turn, with their standard errors if there are moves."""
+def correlation_estimates(fit: Fit, three: Floats, jacobians: Iterable[Floats] | None) -> Estimates:
+    """The three scales of each pair in turn."""
     # Fisher's scale would blow the rounding of a perfect correlation up into a wide interval.
-    perfect = (np.abs(three) > 1 - 1e-12).ravel()
-    estimate = np.where(perfect, np.sign(three.ravel()), three.ravel())
-    if moves is None:
-        return Values(estimate)
-    std_error = np.column_stack([np.linalg.norm(each, axis=1) for each in moves]).ravel()
-    return Values(estimate, np.where(perfect, 0.0, std_error))
+    perfect = (np.abs(three) > 1 - _ROUNDING).ravel()
+    estimate, jacobian = np.where(perfect, np.sign(three.ravel()), three.ravel()), None
+    if jacobians is not None:
+        jacobian = np.stack(list(jacobians), axis=1)
+        jacobian = jacobian.reshape(len(estimate), jacobian.shape[2])
+        jacobian[perfect] = 0.0
+    return Estimates(estimate, _correlation_scale(fit), jacobian)
 
 
-def correlation_scale(fit: Fit) -> scales.Scale:
+def _correlation_scale(fit: Fit) -> Scale:
     """Fisher's scale, cut off at zero if the model's terms cannot correlate rows negatively."""
     terms = fit.structure.terms
     signed = any(term.effects != ("Intercept",) or term.spec.kind == "ar1" for term in terms)
-    return scales.CORRELATION if signed else scales.POSITIVE_CORRELATION
+    return delta.CORRELATION if signed else delta.POSITIVE_CORRELATION
 
 
 def attainable(low: Floats, high: Floats) -> dict[str, Floats]:

@@ -1,8 +1,8 @@
-"""Estimands that combine the probabilities of one or two scenarios, by row or averaged."""
+"""Probabilities and their contrasts as estimands: by row or averaged, under any target."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from limen._numerics.arrays import Floats, Ints, sum_by
-from limen.effects.cases import Cases, Grouping
-from limen.effects.evaluation import Evaluation, Target
-from limen.effects.intervals import Values
-from limen.effects.scenarios import Scenario, in_turn
-from limen.effects.specific import PosteriorError
-from limen.results.fit import Fit
+from limen._numerics.arrays import Floats, Ints, sum_by, summing
+from limen.effects.cases import AnalysisData, Grouping
+from limen.effects.contrasts import Contrast, Scenario, in_turn
+from limen.effects.targets import Target, posterior_error
+from limen.inference.delta import PLAIN, Estimates, Scale, link_scale
+from limen.posterior.error import PosteriorError
 
 # From each scenario's probabilities and their complements: a value, and its derivative in each.
 Combination = Callable[[Floats, Floats], tuple[Floats, Floats]]
@@ -43,92 +42,154 @@ def odds_ratio(p: Floats, q: Floats) -> tuple[Floats, Floats]:
 
 
 @dataclass(frozen=True, eq=False)
-class ByRow:
-    """A combination of some scenarios' probabilities in each row."""
+class RowPredictions:
+    """Each row's probability."""
 
-    cases: Cases
+    data: AnalysisData
     target: Target
-    scenarios: Sequence[Scenario]
-    combine: Combination
 
-    def __call__(self, fit: Fit, parameters: Floats, uncertain: bool) -> Values:
-        n = len(self.cases.rows)
-        estimate, variance = np.empty(n), np.empty(n)
+    def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
+        def work(part: slice) -> Estimates:
+            (found,) = self.target.evaluate(parameters, root, [self.data.rows[part]])
+            p, scale = found.averages.p, link_scale(self.data.fit.structure.link)
+            if root is None:
+                return Estimates(p, scale)
+            if not self.target.terms:
+                return Estimates(p, scale, found.jacobian())
+            return Estimates(
+                p,
+                scale,
+                found.jacobian(),
+                lambda: posterior_error([found], np.ones((1, len(p))))[0],
+                found.link_moments(),
+            )
 
-        def work(part: slice) -> None:
-            versions = (scenario.rows(self.cases, part) for scenario in self.scenarios)
-            found = list(Evaluation.of(fit, parameters, self.target, versions, uncertain))
-            combined = self.combine(*np.stack([e.averages[:2] for e in found], axis=1))
-            value, slopes = (self.scenarios[0].per_width(x, part) for x in combined)
-            estimate[part] = value
-            if uncertain:
-                moves = sum(e.moves(s) for s, e in zip(slopes, found, strict=True))
-                variance[part] = np.einsum("nk,nk->n", moves, moves)
-            if uncertain and self.target.terms:
-                error = PosteriorError()
-                error.add(found, np.ones(len(value)), np.arange(len(value)))
-                variance[part] += error.variance(fit, slopes)
-
-        list(self.target.map_chunks(fit, n, work))
-        return Values(estimate, np.sqrt(variance) if uncertain else None)
+        return self.target.map_chunks(len(self.data.rows), work)
 
 
 @dataclass(frozen=True, eq=False)
-class Averaged:
+class RowContrasts:
+    """A combination of two scenarios' probabilities in each row."""
+
+    data: AnalysisData
+    target: Target
+    scenarios: Sequence[Scenario]
+    combine: Combination
+    scale: Scale
+
+    def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
+        def work(part: slice) -> Estimates:
+            versions = (scenario.rows(self.data, part) for scenario in self.scenarios)
+            found = list(self.target.evaluate(parameters, root, versions))
+            combined = self.combine(*np.stack([e.averages[:2] for e in found], axis=1))
+            value, slopes = (self.scenarios[0].per_width(x, part) for x in combined)
+            if root is None:
+                return Estimates(value, self.scale)
+
+            def error() -> PosteriorError:
+                is_slope = self.scenarios[0].width is not None
+                return PosteriorError.stack(posterior_error(found, slopes, is_slope), add=True)
+
+            jacobian = reduce(add, (e.jacobian(s) for s, e in zip(slopes, found, strict=True)))
+            return Estimates(value, self.scale, jacobian, error if self.target.terms else None)
+
+        return self.target.map_chunks(len(self.data.rows), work)
+
+
+@dataclass(frozen=True, eq=False)
+class Averages:
     """For each of `contrasts` in turn, a combination of its scenarios' averages in each group.
 
     A scenario that several share is worked out once. A target that conditions takes only one.
     """
 
-    cases: Cases
+    data: AnalysisData
     target: Target
     contrasts: Sequence[Sequence[Scenario]]
     combine: Combination
+    scale: Scale
     grouping: Grouping
 
-    def __call__(self, fit: Fit, parameters: Floats, uncertain: bool) -> Values:
+    def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
         scenarios = list(dict.fromkeys(each for sides in self.contrasts for each in sides))
-        error = PosteriorError() if uncertain and self.target.terms else None
-        sums = self._sums(fit, parameters, scenarios, uncertain, error)
-        estimates, variances = [], []
-        for sides in self.contrasts:
-            own = sums[[scenarios.index(each) for each in sides]]
-            estimate, slopes = self.combine(own[..., 0], own[..., 1])
-            variance = (np.einsum("sg,sgk->gk", slopes, own[..., 2:]) ** 2).sum(axis=1)
-            estimates.append(estimate)
-            variances.append(variance + (error.variance(fit, slopes) if error else 0.0))
-        estimate, variance = np.concatenate(estimates), np.concatenate(variances)
-        return Values(estimate, np.sqrt(variance + 0.0 * estimate) if uncertain else None)
-
-    def _sums(
-        self,
-        fit: Fit,
-        parameters: Floats,
-        scenarios: list[Scenario],
-        uncertain: bool,
-        error: PosteriorError | None,
-    ) -> Floats:
-        """By scenario and group: the probability, its complement, then any moves."""
-        size = len(self.grouping)
+        size, conditional = len(self.grouping), root is not None and bool(self.target.terms)
+        errors: list[list[PosteriorError]] = []  # by run of rows, then by scenario
 
         def work(part: slice | Ints, shares: Floats, groups: Ints) -> Floats:
-            sums, kept, versions = [], [], in_turn(self.cases, scenarios, part)
-            found = Evaluation.of(fit, parameters, self.target, versions, uncertain)
+            """By scenario and group: the probability, its complement, then any Jacobian."""
+            sums, kept = [], []
+            found = self.target.evaluate(parameters, root, in_turn(self.data, scenarios, part))
             for scenario, each in zip(scenarios, found, strict=True):
                 weights = scenario.per_width(shares, part)
                 tails = [sum_by(groups, weights * tail, size) for tail in each.averages[:2]]
-                moves = [each.summed_moves(weights, groups, size)] if uncertain else []
-                sums.append(np.column_stack(tails + moves))
-                kept += [each] if error else []
-            if error:
-                error.add(kept, weights, groups)
+                jacobian = [] if root is None else [each.summed_jacobian(weights, groups, size)]
+                sums.append(np.column_stack(tails + jacobian))
+                kept += [each] if conditional else []
+            if conditional:
+                by_row = posterior_error(kept, [weights] * len(kept), scenario.width is not None)
+                errors.append([error.combined(summing(groups, size)) for error in by_row])
             return np.array(sums)
 
-        return sum_over_rows(fit, self.target, self.grouping, work)
+        sums = _sum_over_rows(self.target, self.grouping, work)
+        values, jacobians = [], []
+        for sides in self.contrasts:
+            order = [scenarios.index(each) for each in sides]
+            value, slopes = self.combine(sums[order, :, 0], sums[order, :, 1])
+            values.append(value)
+            jacobians.append(np.einsum("sg,sgk->gk", slopes, sums[order, :, 2:]))
+
+        def error() -> PosteriorError:
+            scaled = [summing(np.arange(size), size, slope) for slope in slopes]
+            parts = [run[k].combined(scaled[s]) for run in errors for s, k in enumerate(order)]
+            return PosteriorError.stack(parts, add=True)
+
+        jacobian = None if root is None else np.vstack(jacobians)
+        yield Estimates(np.concatenate(values), self.scale, jacobian, error if errors else None)
 
 
-def sum_over_rows(
-    fit: Fit, target: Target, grouping: Grouping, work: Callable[[Any, Floats, Ints], Floats]
+@dataclass(frozen=True, eq=False)
+class AverageSlopes:
+    """Average slopes by the chain rule, for variables that act through the linear predictor alone.
+    They all share the probability's rate of change with it."""
+
+    data: AnalysisData
+    target: Target
+    slopes: Sequence[Contrast]
+    grouping: Grouping
+
+    @staticmethod
+    def takes(target: Target, contrast: Contrast) -> bool:
+        """Only whole rows show whether a change leaves what aliased columns determine."""
+        structure = target.fit.structure
+        roles = structure.schema.variables[contrast.term].roles
+        return contrast.is_slope and not ("slope" in roles or structure.aliased or target.terms)
+
+    def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
+        size, position = len(self.grouping), self.data.fit.structure.schema.coefficient_names.index
+
+        def work(part: slice | Ints, shares: Floats, groups: Ints) -> Floats:
+            (rate,) = self.target.evaluate(parameters, root, [self.data.rows[part]], rate=True)
+            sums = []
+            for slope in self.slopes:
+                low, names = slope.low.recode(self.data, part)
+                high, columns = slope.high.recode(self.data, part)[0], list(map(position, names))
+                weights, change = slope.low.per_width(shares, part), high.fixed - low.fixed
+                rise = np.einsum("np,p->n", change, parameters[columns])
+                rise += high.offset - low.offset
+                own = [sum_by(groups, weights * rise * rate.averages.p, size)]
+                if root is not None:
+                    by_column = sum_by(groups, (change.T * (weights * rate.averages.p)).T, size)
+                    of_rate = rate.summed_jacobian(weights * rise, groups, size)
+                    own.append(of_rate + by_column @ root[columns])
+                sums.append(np.column_stack(own))
+            return np.vstack(sums)
+
+        sums = _sum_over_rows(self.target, self.grouping, work)
+        yield Estimates(sums[:, 0], PLAIN, None if root is None else sums[:, 1:])
+
+
+def _sum_over_rows(
+    target: Target, grouping: Grouping, work: Callable[[Any, Floats, Ints], Floats]
 ) -> Floats:
     """The sum of `work(rows, shares, groups)` over runs of the rows that have any weight."""
     shares = grouping.shares
@@ -140,4 +201,4 @@ def sum_over_rows(
 
     # Each run gives a sum for every group, so it should have as many rows.
     n = len(shares if used is None else used)
-    return reduce(add, target.map_chunks(fit, n, run, least=len(grouping)))
+    return reduce(add, target.map_chunks(n, run, least=len(grouping)))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from limen._numerics import memory
 from limen.data.labels import Labels
-from limen.effects.cases import ACTIVE_ROLES, Cases
+from limen.effects.cases import ACTIVE_ROLES, AnalysisData
 from limen.errors import LimenError, require_choice, suggestion
 from limen.formula.schema import find_columns
 from limen.results.fit import Fit, require_fit
@@ -27,8 +27,8 @@ def datagrid(
     newdata : data frame or path, optional
         Where the other predictors come from. By default, the data that were fitted.
     grid_type : {"mean_or_mode", "balanced", "counterfactual"}
-        Hold other numbers at their mean, and factors and 0/1 variables at their commonest value;
-        or take each level of those; or repeat all the data for each combination.
+        Hold other numbers at their mean, and factors and two-valued columns at their commonest
+        value; or take each level of those; or repeat all the data for each combination.
     **values
         For a variable: a value, a list of values, or a function of its column that gives them.
         Groups, and times and places that are not predictors, are left out unless named.
@@ -47,40 +47,40 @@ def datagrid(
     variables, whole = fit.structure.schema.variables, grid_type == "counterfactual"
     others = [n for n, v in variables.items() if n not in values and ACTIVE_ROLES & set(v.roles)]
     needs_data = others or whole or any(map(callable, values.values()))
-    cases = Cases.of(fit, newdata) if needs_data else None
+    data = AnalysisData.of(fit, newdata) if needs_data else None
     axes = {}
     for name, value in values.items():
         if name not in variables:
             raise LimenError(f"The model has no variable {name!r}. {suggestion(name, variables)}")
-        if cases and callable(value):
-            value = value(cases.column(name, "datagrid's variable"))
+        if data and callable(value):
+            value = value(data.column(name, "datagrid's variable"))
         axes[name] = pd.Series(list(value) if pd.api.types.is_list_like(value) else [value])
         if axes[name].empty:
             raise LimenError(f"No values are given for {name!r}.")
-    if cases and not whole:
-        weights = cases.weights(None)
-        axes |= {name: _typical(cases, name, weights, grid_type == "balanced") for name in others}
-    sizes = [*map(len, axes.values()), len(cases.rows) if cases and whole else 1]
+    if data and not whole:
+        weights = data.weights(None)
+        axes |= {name: _typical(data, name, weights, grid_type == "balanced") for name in others}
+    sizes = [*map(len, axes.values()), len(data.rows) if data and whole else 1]
     n = math.prod(sizes)
     memory.require(16 * n * (len(variables) + 1), f"A grid of {n:,} rows", "Give fewer values.")
     *positions, row = np.unravel_index(np.arange(n), sizes)
     grid = pd.DataFrame(index=range(n))
-    if cases and whole:
-        replaced = [column.name for column in find_columns(cases.frame, list(axes)).values()]
-        grid = cases.frame.drop(columns=replaced).iloc[row].reset_index(drop=True)
+    if data and whole:
+        replaced = [column.name for column in find_columns(data.frame, list(axes)).values()]
+        grid = data.frame.drop(columns=replaced).iloc[row].reset_index(drop=True)
     for j, ((name, axis), position) in enumerate(zip(axes.items(), positions, strict=True)):
         grid.insert(j, name, axis.iloc[position].reset_index(drop=True))
     return grid
 
 
-def _typical(cases: Cases, name: str, weights: Any, every_level: bool) -> pd.Series:
-    column, kind = cases.variable(name), cases.fit.structure.schema.variables[name].kind
+def _typical(data: AnalysisData, name: str, weights: Any, every_level: bool) -> pd.Series:
+    column, kind = data.variable(name), data.fit.structure.schema.variables[name].kind
     used = np.flatnonzero(weights > 0)
     if kind in ("factor", "binary") or isinstance(column, Labels):
         keys = (column.codes if isinstance(column, Labels) else column)[used]
         _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
         chosen = first if every_level else first[[np.bincount(codes, weights[used]).argmax()]]
-        return cases.column(name, "datagrid's variable").iloc[used[chosen]]
+        return data.column(name, "datagrid's variable").iloc[used[chosen]]
     column = column[used]
     if kind == "date":
         since = np.average((column - column[0]) / np.timedelta64(1, "s"), weights=weights[used])

@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats
-from limen.effects import scales
-from limen.effects.cases import Cases
-from limen.effects.evaluation import require_population
-from limen.effects.gradients import numerical
-from limen.effects.intervals import Method, infer
+from limen.effects.cases import AnalysisData
+from limen.effects.targets import require_population
 from limen.errors import LimenError
 from limen.formula import Rows
+from limen.inference import delta
+from limen.inference.delta import (
+    IntervalOptions,
+    infer,
+    numerical,
+)
 from limen.liability.cells import Margins
 from limen.model.association import cluster_levels, within_clusters
 from limen.results.fit import Fit, require_fit
@@ -73,18 +76,21 @@ def icc(
     number = isinstance(probability, int | float | np.number)
     if probability is not None and not (number and 0 < probability < 1):
         raise LimenError(f"probability is {probability!r}; it must lie between 0 and 1.")
-    method = Method.of(fit, conf_level, interval, n_boot, seed)
+    options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     whole = by is None and newdata is None and weights is None
-    if whole and (method.draws is None or not fit.design):
-        return _icc(fit, None, probability, method)
-    cases = Cases.of(fit, newdata)
-    grouping = cases.grouping(by, weights)
-    summaries = ((cases.rows[own], grouping.shares[own]) for own in grouping.members())
-    return grouping.stack([_icc(fit, each, probability, method) for each in summaries], 2)
+    if whole and (options.draws is None or not fit.design):
+        return _icc(fit, None, probability, options)
+    data = AnalysisData.of(fit, newdata)
+    grouping = data.grouping(by, weights)
+    summaries = ((data.rows[own], grouping.shares[own]) for own in grouping.members())
+    return grouping.stack([_icc(fit, each, probability, options) for each in summaries], 2)
 
 
 def _icc(
-    fit: Fit, summary: tuple[Rows, Floats] | None, probability: float | None, method: Method
+    fit: Fit,
+    summary: tuple[Rows, Floats] | None,
+    probability: float | None,
+    options: IntervalOptions,
 ) -> pd.DataFrame:
     """Over some rows with their shares; by default, those that were fitted."""
     structure, link = fit.structure, fit.structure.link
@@ -97,7 +103,7 @@ def _icc(
     def prevalence(parameters: Floats) -> float:
         if probability is not None:
             return probability
-        if summary and method.draws is not None:
+        if summary and options.draws is not None:
             return summarise_rows(structure, parameters, *summary)["population"]
         moved = gradient != 0  # to first order, which is all that the delta method asks
         change = gradient[moved] @ (parameters[moved] - fit.parameters[moved])
@@ -110,7 +116,7 @@ def _icc(
         found = within_clusters(structure, parameters, variances, prevalence(parameters))
         return np.column_stack([found.liability, found.response]).ravel()
 
-    found = infer(fit, numerical(correlation), scales.SHARE, method, boundary=True)
+    found = infer(fit, [numerical(fit, correlation, delta.SHARE)], options, boundary=True)
     levels, p = list(cluster_levels(structure)), np.array(prevalence(fit.parameters))
     lowest = float(Margins(p, 1 - p, p, 1 - p).correlation_bounds()[0])
     return pd.DataFrame(

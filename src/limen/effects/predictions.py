@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.effects.cases import Cases, beside
-from limen.effects.estimands import Averaged, level
-from limen.effects.evaluation import Target
-from limen.effects.intervals import Estimand, Method, infer
-from limen.effects.pointwise import Pointwise
-from limen.effects.scales import link_scale
-from limen.effects.scenarios import OBSERVED
+from limen.effects.cases import AnalysisData, beside
+from limen.effects.contrasts import OBSERVED
+from limen.effects.estimands import Averages, RowPredictions, level
+from limen.effects.targets import Target
 from limen.errors import LimenError
+from limen.inference.delta import (
+    Estimand,
+    IntervalOptions,
+    infer,
+    link_scale,
+)
 from limen.results.fit import Fit, require_fit
 
 
@@ -79,19 +82,17 @@ def predictions(
     if exceedance is not None and not (number and 0 < exceedance < 1):
         raise LimenError(f"exceedance is {exceedance!r}; give a probability between 0 and 1.")
     chosen = Target.of(fit, target, given)
-    cases = Cases.of(fit, newdata, chosen.terms)
-    grouping = cases.grouping_if(by, weights)
-    estimand: Estimand = Pointwise(cases.rows, chosen)
+    data = AnalysisData.of(fit, newdata, chosen.terms)
+    grouping = data.grouping_if(by, weights)
+    estimand: Estimand = RowPredictions(data, chosen)
     if grouping is not None:
-        estimand = Averaged(cases, chosen, [[OBSERVED]], level, grouping)
-    method = Method.of(fit, conf_level, interval, n_boot, seed)
-    scale = link_scale(fit.structure.link)
-    found = infer(
-        fit, estimand, scale, method, conditional=bool(chosen.terms), threshold=exceedance
-    )
+        scale = link_scale(fit.structure.link)
+        estimand = Averages(data, chosen, [[OBSERVED]], level, scale, grouping)
+    options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
+    found = infer(fit, [estimand], options, conditional=bool(chosen.terms), threshold=exceedance)
     results = {**found, "target": target}
     if grouping is None:
-        return cases.by_row(results)
+        return data.by_row(results)
     return beside(pd.DataFrame(results), grouping.keys, 0)
 
 

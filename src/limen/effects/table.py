@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 import pandas as pd
 
-from limen.effects.cases import predictors
-from limen.effects.comparisons import avg_slopes
+from limen.effects.cases import AnalysisData, predictors
+from limen.effects.comparisons import slope_contrasts, tabulate, undefined_averages
+from limen.effects.targets import Target
+from limen.errors import LimenError
+from limen.inference.delta import IntervalOptions
 from limen.results.fit import Fit
 from limen.results.summary import Summary, estimates_section
 
-MOST_LEVELS = 12
+MOST_LEVELS = 12  # more would push the summary off a screen
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,22 @@ def average_effects(fit: Fit) -> AverageEffects:
 
     def attempt(names: list[str]) -> list[pd.DataFrame]:
         try:
-            return [avg_slopes(fit, names)] if names else []
-        except Exception as error:  # the fit has succeeded, and must still be shown
+            return [_average_slopes(fit, names)] if names else []
+        except (LimenError, MemoryError) as error:  # the fit has succeeded, and must still be shown
             if len(names) > 1:
                 return [table for name in names for table in attempt([name])]
             notes.append(f"There is no average effect of {names[0]}: {error}")
             return []
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        tables = attempt([name for name, count in levels.items() if count <= MOST_LEVELS])
-    notes += [str(warning.message) for warning in caught]
-    table = pd.concat(tables, ignore_index=True) if tables else None
-    return AverageEffects(table, list(dict.fromkeys(notes)))
+    tables = attempt([name for name, count in levels.items() if count <= MOST_LEVELS])
+    if not tables:
+        return AverageEffects(None, notes)
+    table = pd.concat(tables, ignore_index=True)
+    return AverageEffects(table, notes + undefined_averages(table))
+
+
+def _average_slopes(fit: Fit, names: list[str]) -> pd.DataFrame:
+    """`avg_slopes`, without its warnings."""
+    data, target = AnalysisData.of(fit, None), Target.of(fit, "population", None)
+    grouping, wanted = data.grouping(None, None), slope_contrasts(data, names)
+    return tabulate(data, target, grouping, wanted, "difference", IntervalOptions(0.95))

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from limen._numerics.arrays import Bools, Floats
-from limen.errors import LimenError, require_choice
+from limen._numerics.differences import central_difference
+from limen.data.columns import find_columns
+from limen.data.sample import UNKNOWN_GROUP, TermRows
+from limen.errors import DataError, LimenError, require_choice, warn
 from limen.formula import Rows
 from limen.model.structure import Structure
 from limen.posterior import Mixture, Posterior
+from limen.terms import Term
 from limen.terms.distributions import Components
 
 TARGETS = ("population", "typical", "specific")
+_FAR = 0.05  # a correlation below this leaves a place 99.75% of its prior variance
 
 
 def check_target(target: str, given: str | Iterable[str] | None = None) -> None:
@@ -23,6 +30,55 @@ def check_target(target: str, given: str | Iterable[str] | None = None) -> None:
     require_choice("target", target, TARGETS)
     if given is not None and target != "specific":
         raise LimenError(f'given= narrows target="specific", but the target is {target!r}.')
+
+
+def check_places(
+    structure: Structure,
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    rows: Rows,
+    given: Iterable[int],
+) -> None:
+    """Refuse new rows that lack a column of the terms that "specific" conditions on, and count
+    those about which a term knows nothing: they would pass for the population in silence."""
+    schema, notes = structure.schema, []
+    for t in given:
+        term, own, names = structure.terms[t], rows.terms[t], schema.parsed.random[t].places
+        columns, nodes = find_columns(frame, names), posterior.nodes[t]
+        if lacking := [name for name in names if name not in columns]:
+            raise DataError(
+                f'target="specific" needs the column {lacking[0]!r} for {term.label}, and the new '
+                "data lack it. Add it, leave that term out with given=, or use "
+                'target="population" for a new group, place or time.'
+            )
+        if (unseen := own.codes >= schema.n_levels(t)).any():
+            count = len(np.unique(own.codes[unseen]))
+            example = ":".join(str(columns[name].iloc[unseen.argmax()]) for name in term.spec.group)
+            notes.append(
+                f"{unseen.sum():,} of {len(rows):,} rows are in {count:,} unseen "
+                f"level{'s' * (count > 1)} of {term.label}, such as {example!r:.60}"
+            )
+        blank = np.isnan(own.values[:, : nodes.values.shape[1]]).any(axis=1)
+        if (blank := blank | (own.codes == UNKNOWN_GROUP)).any():
+            notes.append(f"{blank.sum():,} of {len(rows):,} rows lack a value for {term.label}")
+        if nodes.values.shape[1] and (far := _far(term, posterior.values[t], nodes, own)):
+            notes.append(
+                f"{far:,} of {len(rows):,} rows are far from every fitted place or time of "
+                f"{term.label}"
+            )
+    if notes:
+        warn(
+            f"In the new data, {'; '.join(notes)}. They get the population's average over that "
+            "term. If that is not meant, check the spelling and the units."
+        )
+
+
+def _far(term: Term, values: Floats, nodes: TermRows, rows: TermRows) -> int:
+    """How many rows are too far outside the box around a process's nodes to learn from them."""
+    known, new = (x.values if (at := term.places(x)) is None else at for x in (nodes, rows))
+    distance = np.linalg.norm(new - new.clip(known.min(axis=0), known.max(axis=0)), axis=1)
+    correlation = term.correlation(np.abs(values), distance[distance > 0])
+    return int((correlation < _FAR).sum()) if values[0] else 0
 
 
 def random_part(
@@ -107,18 +163,22 @@ def averages(
     if not gradient:
         return Averages(whole.average(p), whole.average(q), np.empty(0), np.empty(0), {})
     second, others = whole.average(slopes[1]), {}
+
+    def shape(at: Floats) -> Floats:
+        moved = components(structure, at, rows, mixture)
+        return np.array([moved.weight, moved.mean, moved.variance])
+
     for j, step in _steps(structure, parameters).items():
-        move = step * (np.arange(len(parameters)) == j)
+        axis = 1.0 * (np.arange(len(parameters)) == j)
         if structure.distribution:
-            up, down = (components(structure, parameters + m, rows, mixture) for m in (move, -move))
-            change = 0.5 * slopes[1] * (up.variance - down.variance)
-            change += slopes[0] * (up.mean - down.mean)
-            change += p * (up.weight - down.weight) / np.maximum(whole.weight, 1e-300)
-            others[j] = whole.average(change) / (2 * step)
+            weight, centre, variance = central_difference(shape, parameters, step, axis)
+            change = 0.5 * slopes[1] * variance + slopes[0] * centre
+            others[j] = whole.average(change + p * weight / np.maximum(whole.weight, 1e-300))
         else:  # only one term's variance changes, and alike for all of a row's components
             t = next(t for t, span in enumerate(structure.spans) if j < span.stop)
-            more, less = (structure.variance(parameters + m, rows, [t]) for m in (move, -move))
-            others[j] = (more - less) * second * (~mixture.known[:, t] / (4 * step))
+            own = partial(structure.variance, rows=rows, terms=[t])
+            change = central_difference(own, parameters, step, axis)
+            others[j] = change * second * (~mixture.known[:, t] / 2)
     return Averages(whole.average(p), whole.average(q), whole.average(slopes[0]), second, others)
 
 

@@ -9,7 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from limen._numerics.arrays import Bools, Floats, Ints
+from limen._numerics.sparse import Stencil
 from limen.data.sample import TermRows
+from limen.posterior.latents import Latents
 from limen.terms import Term
 from limen.terms.base import Interpolation
 
@@ -56,6 +58,21 @@ class Posterior:
     def rows_at_once(self) -> int:
         """How many rows it is best to ask `mixture` for."""
         return 1 << 20
+
+    @cached_property
+    def latents(self) -> Latents:
+        return Latents(self.terms, self.nodes)
+
+    def loadings(self, links: dict[int, Interpolation], designs: dict[int, Floats]) -> Stencil:
+        """The sum of some terms at some rows, as a combination of the latents."""
+        indices, weights = [], []
+        for t, link in links.items():
+            loading = designs[t] @ self.terms[t].root(self.values[t])
+            indices.append(self.latents.index(t, link.stencil.index))
+            weights.append(
+                (link.stencil.weight[..., None] * loading[:, None]).reshape(len(loading), -1)
+            )
+        return Stencil(np.hstack(indices), np.hstack(weights), self.latents.size)
 
     def means(self, t: int) -> Floats:
         """The mean of term `t`'s effects: one row for each node."""

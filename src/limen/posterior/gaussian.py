@@ -37,43 +37,39 @@ class GaussianPosterior(Posterior):
         site_nodes: list[Ints],
         site_designs: list[Floats],
         precision: Floats,
-        pull: Floats,
+        shift: Floats,
         analysed: tuple[Latents, System] | None = None,
     ) -> GaussianPosterior:
-        """Condition on normal pseudo-observations with this precision and precision times mean.
+        """Condition on normal pseudo-observations with this precision and shift (precision x mean).
         A solver that has `analysed` the same sites saves doing so again."""
         latents = analysed[0] if analysed else Latents(terms, nodes)
         index = np.hstack([latents.index(t, node[:, None]) for t, node in enumerate(site_nodes)])
         parts = zip(terms, values, site_designs, strict=True)
         loading = np.hstack([design @ term.root(value) for term, value, design in parts])
         posterior = cls(terms, values, nodes, index, loading, precision, np.empty(latents.size))
-        posterior.__dict__["_latents"] = latents
+        posterior.__dict__["latents"] = latents
         if analysed:
             posterior.__dict__["_system"] = analysed[1]
-        posterior.mean[:] = posterior._solve(pull)
+        posterior.mean[:] = posterior._solve(shift)
         return posterior
 
     @cached_property
-    def _latents(self) -> Latents:
-        return Latents(self.terms, self.nodes)
-
-    @cached_property
     def _system(self) -> System:
-        return self._latents.system([self.index])
+        return self.latents.system([self.index])
 
-    def _solve(self, pull: Floats) -> Floats:
+    def _solve(self, shift: Floats) -> Floats:
         return self.factor().solve(
-            Stencil(self.index, self.loading, self._latents.size).transposed(pull)
+            Stencil(self.index, self.loading, self.latents.size).transposed(shift)
         )
 
-    def pulled(self, pulls: Floats) -> list[Floats]:
-        """How far each column of pulls on the sites moves each term's means."""
-        moves = self._solve(pulls)
+    def pulled(self, shifts: Floats) -> list[Floats]:
+        """The change in each term's means for each column of changes in the sites' shifts."""
+        change = self._solve(shifts)
         return [
             np.einsum(
                 "ab,nbc->nac",
                 term.root(value),
-                moves[self._latents.span(t)].reshape(len(nodes.codes), len(term.effects), -1),
+                change[self.latents.span(t)].reshape(len(nodes.codes), len(term.effects), -1),
             )
             for t, (term, value, nodes) in enumerate(
                 zip(self.terms, self.values, self.nodes, strict=True)
@@ -82,7 +78,7 @@ class GaussianPosterior(Posterior):
 
     def factor(self, query: Stencil | None = None) -> Factor:
         """A query joins as rows of no precision, which puts its variances on the pattern."""
-        latents = self._latents
+        latents = self.latents
         priors = [
             np.ones(latents.priors[t].shape)
             if isinstance(term, Grouped)
@@ -93,37 +89,40 @@ class GaussianPosterior(Posterior):
         if query is not None:
             rows.append((query.index, query.weight, np.zeros(len(query.index))))
         indices, weights, precisions = map(list, zip(*rows, strict=True))
-        system = self._system if query is None else latents.system(indices)
+        if query is None:
+            system = self._system
+        else:
+            system = latents.system(indices, "sparse" if latents.couples(query.index) else "auto")
         return system.factor(weights + priors, precisions + [None] * len(priors))
 
     def means(self, t: int) -> Floats:
         root = self.terms[t].root(self.values[t])
-        return self.mean[self._latents.span(t)].reshape(-1, len(root)) @ root.T
+        return self.mean[self.latents.span(t)].reshape(-1, len(root)) @ root.T
 
     def variances(self, t: int) -> Floats:
         root = self.terms[t].root(self.values[t])
-        own = self._latents.index(t, np.arange(len(self.nodes[t].codes))[:, None])
+        own = self.latents.index(t, np.arange(len(self.nodes[t].codes))[:, None])
         blocks = self.factor().entries(*np.broadcast_arrays(own[:, :, None], own[:, None, :]))
         return np.einsum("ab,nbc,ac->na", root, blocks, root)
 
     def _combine(
         self, links: dict[int, Interpolation], designs: dict[int, Floats]
     ) -> tuple[Ints, Floats, Floats, Floats]:
-        latents, weights = self._latents, []
-        for t, link in links.items():
-            loading = designs[t] @ self.terms[t].root(self.values[t])
-            weights.append(
-                (link.stencil.weight[..., None] * loading[:, None]).reshape(len(loading), -1)
-            )
-        weight = np.hstack(weights)
-        index = np.hstack([latents.index(t, link.stencil.index) for t, link in links.items()])
+        sums = self.loadings(links, designs)
+        index, weight = sums.index, sums.weight
         # Idle entries point at the row's busiest latent, so that they couple nothing new.
         busiest = np.take_along_axis(index, np.abs(weight).argmax(axis=1)[:, None], axis=1)
-        index = np.where(weight == 0, busiest, index)
-        n, k = index.shape
-        mean, variance, step = np.empty(n), np.empty(n), max(2 * _PAIRS // k**2, 1)
+        query, n = (
+            Stencil(np.where(weight == 0, busiest, index), weight, self.latents.size),
+            len(index),
+        )
+        return np.arange(n), np.ones(n), query.apply(self.mean), self.variance_of(query)
+
+    def variance_of(self, query: Stencil) -> Floats:
+        """The variance of each row's combination of a few latents."""
+        n, k = query.index.shape
+        variance, step = np.empty(n), max(2 * _PAIRS // k**2, 1)
         for part in (slice(i, i + step) for i in range(0, n, step)):
-            query = Stencil(index[part], weight[part], latents.size)
-            mean[part] = query.apply(self.mean)
-            variance[part] = (self.factor(query).covariances(1) * query.weight).sum(axis=1)
-        return np.arange(n), np.ones(n), mean, variance
+            some = Stencil(query.index[part], query.weight[part], self.latents.size)
+            variance[part] = (self.factor(some).covariances(1) * some.weight).sum(axis=1)
+        return variance

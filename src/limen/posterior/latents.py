@@ -36,13 +36,26 @@ class Latents:
 
     def system(self, indices: list[Ints], solver: str = "auto") -> System:
         """A solver for the priors, which come last, plus stencils with these indices."""
-        grouped = [t for t, term in enumerate(self.terms) if isinstance(term, Grouped)]
-        block = None
-        if grouped:
-            t = max(grouped, key=lambda t: self.first[t + 1] - self.first[t])
-            block = int(self.first[t]), len(self.nodes[t].codes), self.widths[t]
         stencils = [*indices, *self.priors]
-        return analyse(self.size, stencils, block=block, coordinates=self._places(), solver=solver)
+        block, places = self._block(), self._places()
+        return analyse(self.size, stencils, block=block, coordinates=places, solver=solver)
+
+    def couples(self, index: Ints) -> bool:
+        """Whether a row joins two of the groups that the blocked solver takes to be apart."""
+        if (block := self._block()) is None:
+            return False
+        start, levels, q = block
+        level = (index - start) // q
+        inside = (level >= 0) & (level < levels)
+        return bool((inside & (level < np.where(inside, level, -1).max(axis=1)[:, None])).any())
+
+    def _block(self) -> tuple[int, int, int] | None:
+        """The start, groups and effects of the largest term whose groups are independent."""
+        grouped = [t for t, term in enumerate(self.terms) if isinstance(term, Grouped)]
+        if not grouped:
+            return None
+        t = max(grouped, key=lambda t: self.first[t + 1] - self.first[t])
+        return int(self.first[t]), len(self.nodes[t].codes), self.widths[t]
 
     def _places(self) -> Floats | None:
         for t, term in enumerate(self.terms):

@@ -12,6 +12,7 @@ from limen.posterior.table import Table
 from limen.terms.base import Interpolation
 
 _COMPONENTS = 1 << 17  # about as many as stay in the cache
+_LEAST_ROWS = 128  # fewer would not repay the overhead of a call
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class MixturePosterior(Posterior):
     @property
     def rows_at_once(self) -> int:
         components = max(len(table.weight) / len(table.lineage) for table in self.tables)
-        return max(int(_COMPONENTS / components), 1_024)
+        return max(int(_COMPONENTS / components), _LEAST_ROWS)
 
     def means(self, t: int) -> Floats:
         return self._moments(t)[0]

@@ -10,7 +10,13 @@ import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, distinct, runs, starts_of, sum_by
 
-_BIN = 0.35  # in posterior standard deviations
+_NEGLIGIBLE = 1e-11  # the weight of an atom that is dropped
+_BIN = 0.35  # in posterior standard deviations: it holds 1% of the variance
+_SIDE = 40  # bins on each side of the mean
+_CROWDED = 256  # atoms in a unit, which a lattice in two dimensions seldom passes
+_CELL = 0.8  # in posterior standard deviations: a little under the lattice's own spacing
+_CORE = 2.5  # standard deviations from the mean, past which cells widen
+_UNINFORMED = 0.85  # of its prior variance: an axis that keeps so much is all but normal
 
 
 @dataclass(frozen=True)
@@ -45,9 +51,9 @@ class Table:
 
     @classmethod
     def of(cls, terms: tuple[int, ...], lineage: Ints, atoms: Atoms, root: Floats) -> Table:
-        """Scale atoms by `root`. Those of a nested level are many, and are merged into narrow bins
-        of their total effect; that keeps all means and covariances, and the total's shape."""
-        n, kept = len(lineage), atoms.weight > 1e-11
+        """Scale atoms by `root`. Where they are many, neighbours are merged, which keeps all means
+        and covariances: those of a nested level by their total effect, and others by cell."""
+        n, kept = len(lineage), atoms.weight > _NEGLIGIBLE
         unit, weight = atoms.unit[kept], atoms.weight[kept]
         effects = np.einsum("ab,kb->ka", root, atoms.effects[kept])
         weight = weight / np.bincount(unit, weight, n)[unit]
@@ -56,12 +62,19 @@ class Table:
             covariance[:, -1, -1] = (
                 np.bincount(unit, weight * atoms.spread[kept], n) * root[-1, -1] ** 2
             )
+        bins = None
         if (np.diff(unit) < 0).any() or np.bincount(unit).max() > 64 * 4 ** len(root):
             total = effects[:, : len(set(terms))].sum(axis=1)
             total -= np.bincount(unit, weight * total, n)[unit]
             sd = np.sqrt(np.bincount(unit, weight * total**2, n))[unit]
-            bins = np.rint(total / (_BIN * sd + 1e-300)).clip(-40, 40).astype(np.int64) + 40
-            first, component = distinct(unit * 81 + bins)
+            bins = np.rint(total / (_BIN * sd + 1e-300)).clip(-_SIDE, _SIDE)[:, None]
+        elif len(root) > 2 and len(unit) > _CROWDED * n:
+            bins = _cells(unit, weight, atoms.effects[kept], n)
+        if bins is not None:
+            key = unit
+            for column in bins.T.astype(np.int64):
+                key = key * (2 * _SIDE + 1) + column + _SIDE
+            first, component = distinct(key)
             mass = sum_by(component, weight, len(first))
             centres = sum_by(component, effects * weight[:, None], len(first)) / mass[:, None]
             away = effects - centres[component]
@@ -100,3 +113,17 @@ class Table:
         away = values - np.repeat(mean, np.diff(self.starts), axis=0)
         within = np.diagonal(self.covariance, axis1=1, axis2=2)[:, dimensions]
         return mean, np.add.reduceat(away**2 * weight, self.starts[:-1]) + within
+
+
+def _cells(unit: Ints, weight: Floats, effects: Floats, n: int) -> Floats:
+    """Each atom's cell on the principal axes of its unit's standardised effects.
+
+    Along an axis of which the data say little, such as that of a variance of zero, the posterior
+    is the normal prior, and one cell is enough.
+    """
+    away = effects - sum_by(unit, effects * weight[:, None], n)[unit]
+    covariance = np.stack([sum_by(unit, away * (a * weight)[:, None], n) for a in away.T], axis=1)
+    variance, axes = np.linalg.eigh(covariance)
+    axes *= ((variance < _UNINFORMED) / np.sqrt(np.maximum(variance, 1e-300)))[:, None]
+    z = sum(column[:, None] * axes[unit, a] for a, column in enumerate(away.T))
+    return np.rint(np.arcsinh(z / _CORE) * _CORE / _CELL).clip(-_SIDE, _SIDE)

@@ -1,0 +1,263 @@
+"""Rows' probabilities under a target, with their Jacobian and their posterior error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, Ints, product, summing
+from limen._numerics.threads import even_chunks, map_chunks, thread_count
+from limen.errors import LimenError
+from limen.formula import Rows
+from limen.inference.delta import LinkMoments
+from limen.model import prediction
+from limen.posterior import GaussianPosterior, Mixture, Posterior
+from limen.posterior.error import Loadings, PosteriorError
+from limen.results.fit import Fit
+from limen.results.overview import row_weights
+from limen.terms import Grouped
+from limen.terms.base import Interpolation
+
+T = TypeVar("T")
+
+_ROWS = 1 << 14  # in a run: its columns then stay in the cache
+_JACOBIAN_ENTRIES = 1 << 22  # in a run: 32 MB
+_CONDITIONAL_ROWS = 1 << 17  # in a run, for each of which a normal posterior is factored
+_AT_A_NODE = 1e-9  # a share of the variance that kriging leaves, above its own nugget
+
+_normal_posteriors: WeakKeyDictionary[Posterior, tuple[GaussianPosterior, Floats]]
+_normal_posteriors = WeakKeyDictionary()
+
+
+def require_population(target: str) -> None:
+    """Refuse the other targets where the random terms must vary."""
+    prediction.check_target(target)
+    if target != "population":
+        raise LimenError(
+            f"This analysis averages over the random terms, so it has no target={target!r}. "
+            'Use target="population".'
+        )
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model's target, and the terms that it conditions on."""
+
+    fit: Fit
+    name: str
+    terms: list[int]
+
+    @classmethod
+    def of(cls, fit: Fit, target: str, given: str | Iterable[str] | None) -> Target:
+        prediction.check_target(target, given)
+        return cls(fit, target, fit.structure.find_terms(given) if target == "specific" else [])
+
+    def map_chunks(self, n: int, work: Callable[[slice], T], least: int = 1) -> Iterator[T]:
+        """Do some work on each run of `n` rows, a few runs at a time to keep memory modest."""
+        size = max(min(_ROWS, _JACOBIAN_ENTRIES // max(len(self.fit.parameters), 1)), least)
+        together = thread_count()
+        if self.terms:
+            size, together = min(4 * self.fit.posterior.rows_at_once, _CONDITIONAL_ROWS), 1
+
+        def run(start: int, stop: int) -> T:
+            with np.errstate(all="ignore"):  # each thread has its own setting
+                return work(slice(start, stop))
+
+        bounds = even_chunks(n, size)
+        for first in range(0, len(bounds) - 1, together):
+            yield from map_chunks(run, bounds[first : first + together + 1])
+
+    def evaluate(
+        self, parameters: Floats, root: Floats | None, versions: Iterable[Rows], rate: bool = False
+    ) -> Iterator[RowProbabilities]:
+        """Versions of some rows, one at a time. A target that conditions takes no `root` but the
+        fit's own, along which the posterior's sensitivity is known."""
+        fit, last = self.fit, None
+        sloped = any(fit.structure.terms[t].effects != ("Intercept",) for t in self.terms)
+        for rows in versions:
+            links, moved = dict(last.links) if last else {}, False
+            for t in self.terms if len(rows) else ():
+                if not last or not np.array_equal(last.places(t), _places(fit, rows, t)):
+                    links[t], moved = fit.posterior.interpolate(rows.terms, t), True
+            if links and (sloped or moved):
+                mixture = fit.posterior.linked_mixture(len(rows), rows.terms, links)
+            elif not last:
+                plain = "typical" if self.name == "typical" else "population"
+                mixture = prediction.random_part(fit.structure, rows, plain, [], None)
+            gradient = root is not None
+            averages = prediction.averages(fit.structure, parameters, rows, mixture, gradient, rate)
+            yield (last := RowProbabilities(fit, root, rows, links, mixture, averages))
+
+
+@dataclass(frozen=True, eq=False)
+class RowProbabilities:
+    """Some rows, and what the model says of them."""
+
+    fit: Fit
+    root: Floats | None  # of the parameters' covariance
+    rows: Rows
+    links: dict[int, Interpolation]  # how each term that is conditioned on depends on its nodes
+    mixture: Mixture
+    averages: prediction.Averages
+
+    def places(self, t: int) -> Floats:
+        return _places(self.fit, self.rows, t)
+
+    def design(self, t: int) -> Floats:
+        return self.fit.structure.terms[t].design(self.rows.terms[t])
+
+    def jacobian(self, weights: Floats | float = 1.0) -> Floats:
+        """The Jacobian of each row's probability, times its weight."""
+        assert self.root is not None
+        jacobian = product(self.rows.fixed, self.root[: self.rows.fixed.shape[1]])
+        # The posterior means move too, and undo part of a change in the coefficients.
+        for t, link in self.links.items():
+            nodes = self.fit.posterior_sensitivity[t]
+            at_rows = link.stencil.apply(nodes.reshape(len(nodes), -1))
+            jacobian += np.einsum(
+                "na,nak->nk", self.design(t), at_rows.reshape(-1, *nodes.shape[1:])
+            )
+        jacobian *= (weights * self.averages.first)[:, None]
+        if others := self.averages.others:
+            changes = weights * np.array(list(others.values()))
+            jacobian += product(changes.T, self.root[list(others)])
+        return jacobian
+
+    def summed_jacobian(self, weights: Floats, groups: Ints, size: int) -> Floats:
+        """The same for the sum in each group."""
+        if size > 1 or self.links:
+            return summing(groups, size, weights) @ self.jacobian()
+        assert self.root is not None
+        return self.averages.gradient(self.rows, weights, len(self.root))[None] @ self.root
+
+    def link_moments(self) -> LinkMoments:
+        """The posterior moments of the link of the probability, where a row has a known term."""
+        fit, mixture, link = self.fit, self.mixture, self.fit.structure.link
+        mean, variance = mixture.moments()
+        away, sd = mixture.mean - mean[mixture.row], np.sqrt(variance)
+        skew = np.nan_to_num(mixture.average(away**3 + 3 * away * mixture.variance) / sd**3)
+
+        def at(known_sum: Floats, gradient: bool = False) -> prediction.Averages:
+            held = replace(prediction.at_zero(mixture.known), mean=known_sum)
+            return prediction.averages(fit.structure, fit.parameters, self.rows, held, gradient)
+
+        # With the other terms averaged, the link is nearly linear in the known ones: take the
+        # parabola `middle + b z + c z^2` in their standardised sum.
+        central = at(mean, gradient=True)
+        low, middle, high = (
+            link.quantile_of_tails(*a[:2]) for a in (at(mean - sd), central, at(mean + sd))
+        )
+        b, c = (high - low) / 2, (high + low) / 2 - middle
+        moments = (
+            np.where(np.isinf(low) | np.isinf(high), np.copysign(np.inf, middle), middle + c),
+            b**2 + 2 * c * (c + b * skew),
+            b**2 * (b * skew + 6 * c),
+            replace(self, averages=central).jacobian() / link.pdf(middle)[:, None],
+        )
+        known = np.flatnonzero(mixture.known.any(axis=1))
+        return LinkMoments(link, known, *(moment[known] for moment in moments))
+
+
+def _places(fit: Fit, rows: Rows, t: int) -> Floats:
+    """Where each row is in a term: its group, then any time or coordinates."""
+    own, width = rows.terms[t], fit.posterior.nodes[t].values.shape[1]
+    return np.nan_to_num(np.column_stack([own.codes, own.values[:, :width]]))
+
+
+def posterior_error(
+    found: Sequence[RowProbabilities], weights: Sequence[Floats] | Floats, is_slope: bool = False
+) -> list[PosteriorError]:
+    """For each of one or two versions of some rows, the errors of its weighted probabilities."""
+    first, last = found[0], found[-1]
+    rows = np.arange(len(first.rows))
+    moved = [t for t, link in first.links.items() if link is not last.links[t]]
+    # A process that is not differentiable has a slope only as its nodes interpolate it.
+    smoothed = [t for t in moved if is_slope and _is_rough(first, last, t)]
+    sds = [np.sqrt(each.mixture.moments()[1]) for each in found]
+    keys = [np.hstack([each.places(t) for t in each.links]) for each in found]
+    errors = []
+    for each, weight, sd, key in zip(found, weights, sds, keys, strict=True):
+        error = _linear_error(each, weight * each.averages.first, smoothed)
+        loading = weight * each.averages.second * sd**2 / np.sqrt(2)
+        quadratic = Loadings.of_rows(rows, len(rows), loading, key)
+        if moved and each is last:
+            # The squares of two normal errors correlate as the square of their correlation.
+            ends = ((first, -1.0), (last, 1.0))
+            change = [_linear_error(end, np.full(len(rows), s), smoothed) for end, s in ends]
+            apart = PosteriorError.stack(change, add=True).variance() - (sds[0] - sd) ** 2
+            shared = np.nan_to_num(1 - apart / (2 * sds[0] * sd)).clip(-1.0, 1.0) ** 2
+            shared[(keys[0] == key).all(axis=1)] = 1.0
+            parts = np.append(loading * shared, loading * np.sqrt(1 - shared**2))
+            quadratic = Loadings.of_rows(np.tile(rows, 2), len(rows), parts, np.vstack(keys))
+        errors.append(replace(error, quadratic=quadratic))
+    return errors
+
+
+def _linear_error(found: RowProbabilities, slope: Floats, smoothed: list[int]) -> PosteriorError:
+    """The error of the known terms' sum in each row, times a slope."""
+    posterior, n, between = found.fit.posterior, len(slope), {}
+    for t, link in found.links.items():
+        loading = slope * np.sqrt(link.residual) * posterior.values[t][0]
+        at = np.flatnonzero((link.residual > _AT_A_NODE) & (np.abs(loading) > 0))
+        if t not in smoothed:
+            between[t] = Loadings.of_rows(at, n, loading[at], found.places(t)[at])
+    sums = posterior.loadings(found.links, {t: found.design(t) for t in found.links})
+    latents = summing(sums.index, posterior.latents.size).T
+    latents.data = np.nan_to_num(sums.weight * slope[:, None]).ravel()
+    nothing = Loadings.of_rows(np.arange(0), n, np.empty(0), np.empty((0, 1)))
+    return PosteriorError(partial(_normal_posterior, found.fit), latents, between, nothing)
+
+
+def _is_rough(low: RowProbabilities, high: RowProbabilities, t: int) -> bool:
+    """Whether a term's correlation falls off linearly over a short step, not quadratically."""
+    term, values = low.fit.posterior.terms[t], low.fit.posterior.values[t]
+    step = np.nan_to_num(term.distance(low.rows.terms[t], high.rows.terms[t])).max()
+    near, far = 1 - term.correlation(values, np.array([step, 2 * step]))
+    return bool(far < 3 * near)
+
+
+def _normal_posterior(fit: Fit) -> tuple[GaussianPosterior, Floats]:
+    """A normal posterior, and a factor for each latent that gives it the exact variance."""
+    posterior, latents = fit.posterior, fit.posterior.latents
+    correction = np.ones(latents.size)
+    if isinstance(posterior, GaussianPosterior):
+        return posterior, correction
+    if posterior not in _normal_posteriors:
+        normal = _from_information(fit)
+        for t in range(len(posterior.terms)):
+            exact, own = posterior.variances(t)[:, :1], normal.variances(t)[:, :1]
+            factor = np.sqrt(np.where(own > 0, np.maximum(exact, 0.0) / own, 1.0))
+            correction[latents.span(t)] = np.repeat(factor, latents.widths[t])
+        _normal_posteriors[posterior] = normal, correction
+    return _normal_posteriors[posterior]
+
+
+def _from_information(fit: Fit) -> GaussianPosterior:
+    """Quadrature keeps no covariances between nodes; the rows' information supplies them."""
+    posterior, structure = fit.posterior, fit.structure
+    arguments = posterior.terms, posterior.values, posterior.nodes
+    if [(type(term), len(term.effects)) for term in structure.terms] == [(Grouped, 1)]:
+        nothing = np.zeros(1)  # the groups are independent, as in the prior
+        sites = [np.zeros(1, dtype=np.int64)], [np.ones((1, 1))]
+        return GaussianPosterior.of_sites(*arguments, *sites, nothing, nothing)
+    if fit.design is None:
+        raise LimenError(
+            'For this model, averages and contrasts with target="specific" need the fitted rows. '
+            "Save it with data=True, or fit it again."
+        )
+    sample = fit.design.sample
+    eta, nodes, designs = structure.predictor(fit.parameters, sample.rows), [], []
+    for t, (term, rows) in enumerate(zip(structure.terms, sample.rows.terms, strict=True)):
+        stencil = posterior.interpolate(sample.rows.terms, t).stencil
+        nodes.append(stencil.index[np.arange(len(eta)), np.abs(stencil.weight).argmax(axis=1)])
+        designs.append(term.design(rows))
+        eta += np.einsum("na,na->n", designs[t], posterior.means(t)[nodes[t]])
+    p, q, density = structure.link.average_tails(eta, 0.0, 1)
+    copies = 1.0 if sample.cluster_weights is None else sample.cluster_weights
+    precision = row_weights(sample) / copies * density**2 / np.maximum(p * q, 1e-300)
+    return GaussianPosterior.of_sites(*arguments, nodes, designs, precision, np.zeros(len(eta)))

@@ -1,0 +1,366 @@
+"""From estimates and their Jacobian to intervals and tests.
+
+An estimand is a function `g` of the parameters, whose covariance is `R R'`. Its Jacobian is kept
+along the columns of that root, `J = g' R`, so that by the delta method the estimates have the
+covariance `J J'`. Those that condition on the random terms add the posterior's covariance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit, ndtr
+
+from limen._numerics import memory
+from limen._numerics.arrays import Floats, Ints, product
+from limen._numerics.differences import central_difference
+from limen.errors import LimenError, require_choice, warn
+from limen.estimation.profile import profile_limits
+from limen.families import Link
+from limen.formula import Rows
+from limen.posterior.error import PosteriorError
+from limen.results.fit import Fit
+from limen.results.tables import normal_quantile
+
+_STEP = 1e-3  # in standard errors or the linear predictor; differences then err by about 1e-6
+_SHARE_OF_ROOM = 0.01  # the longest step, as a share of the way to a parameter's boundary
+_FAR_OUT = 30  # times its estimate stands in for a parameter's infinite profile limit
+_LEAST_SKEW = 1e-9  # keeps the lognormal's formulas defined where it is a normal
+_HERMITE_NODES = 15  # for the standard deviation of a probability
+_SAME_ESTIMATES = 1e-6  # the relative difference to allow between two fits of one model
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An increasing map to the scale on which intervals are symmetric, the way back, and the way
+    back's slope. `null` is the working value of no effect, if there is one to test."""
+
+    forward: Callable[[Floats], Floats]
+    back: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]
+    null: float | None = None
+
+
+PLAIN = Scale(np.asarray, np.asarray, np.ones_like, 0.0)
+DIFFERENCE = Scale(np.asarray, lambda x: np.clip(x, -1.0, 1.0), np.ones_like, 0.0)
+RATIO = Scale(np.log, np.exp, np.exp, 0.0)
+SHARE = Scale(logit, expit, lambda x: expit(x) * expit(-x))
+CORRELATION = Scale(np.arctanh, np.tanh, lambda x: np.cosh(x) ** -2.0)
+POSITIVE_CORRELATION = Scale(np.arctanh, lambda x: np.tanh(np.maximum(x, 0.0)), CORRELATION.slope)
+
+
+def link_scale(link: Link) -> Scale:
+    """For probabilities. At a random effect of zero it gives the Wald interval of `eta`."""
+    return Scale(link.quantile, link.cdf, link.pdf)
+
+
+@dataclass(frozen=True)
+class LinkMoments:
+    """Three posterior moments of the link of the probabilities in some `rows`, and the Jacobian of
+    the first. They give a closer interval than a variance can."""
+
+    link: Link
+    rows: Ints
+    mean: Floats
+    variance: Floats
+    third: Floats
+    jacobian: Floats
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Some values of an estimand, with their uncertainty if that was asked for."""
+
+    value: Floats
+    scale: Scale
+    jacobian: Floats | None = None  # a row for each value, a column for each of the root's
+    posterior_error: Callable[[], PosteriorError] | None = None  # built on demand
+    moments: LinkMoments | None = None
+
+    def covariance(self) -> Floats:
+        """The covariance between all the values."""
+        assert self.jacobian is not None
+        own = self.jacobian @ self.jacobian.T
+        return own + self.posterior_error().covariance() if self.posterior_error else own
+
+    def transformed(self, value: Floats, derivative: Any, scale: Scale = PLAIN) -> Estimates:
+        """Functions of these estimates, given their value and their matrix of derivatives."""
+        error = self.posterior_error
+        jacobian = None if self.jacobian is None else derivative @ self.jacobian
+        combined = (lambda: error().combined(derivative)) if error else None
+        return Estimates(value, scale, jacobian, combined)
+
+    @staticmethod
+    def stack(parts: Sequence[Estimates]) -> Estimates:
+        """The runs of one analysis as a whole, so that any of its rows can be compared."""
+        jacobians = [part.jacobian for part in parts if part.jacobian is not None]
+        errors = [part.posterior_error for part in parts if part.posterior_error]
+        return Estimates(
+            np.concatenate([part.value for part in parts]),
+            parts[0].scale,
+            np.vstack(jacobians) if jacobians else None,
+            (lambda: PosteriorError.stack([error() for error in errors])) if errors else None,
+        )
+
+
+# From parameters, and a covariance root if the Jacobian is wanted, to estimates. They come in one
+# or more runs, so that the Jacobian of millions of rows is never held whole.
+Estimand = Callable[[Floats, Floats | None], Iterable[Estimates]]
+
+
+@dataclass(frozen=True)
+class IntervalOptions:
+    """How intervals are made. `draws` has the parameters of each bootstrap refit."""
+
+    conf_level: float
+    draws: Floats | None = None
+
+    @classmethod
+    def of(cls, fit: Fit, conf_level: float, interval: Any, n: int, seed: Any) -> IntervalOptions:
+        """Check the arguments that all analyses share, and run the bootstrap if it is wanted."""
+        normal_quantile(conf_level)
+        if not hasattr(interval, "parameters") or isinstance(interval, Fit):
+            require_choice("interval", interval, ["delta", "bootstrap"])
+            if interval == "delta":
+                if fit.covariance_root is None:
+                    warn("This model has no covariance matrix, so there are no intervals.")
+                return cls(conf_level)
+            from limen.inference.bootstrap import bootstrap  # slow to import
+
+            return cls(conf_level, bootstrap(fit, n=n, seed=seed).parameters)
+        if not (
+            np.shape(fitted := getattr(interval, "fitted", None)) == fit.parameters.shape
+            and np.allclose(np.asarray(fitted), fit.parameters, _SAME_ESTIMATES, 0.0, True)
+            and set(interval.get("term", ())) <= set(fit.structure.names)
+        ):
+            raise LimenError(
+                "interval= holds the refits of another model, or of other data. Give it "
+                'limen.bootstrap of this model, or use interval="bootstrap".'
+            )
+        return cls(conf_level, np.asarray(interval.parameters, dtype=np.float64))
+
+
+@np.errstate(all="ignore")
+def infer(
+    fit: Fit,
+    estimands: Iterable[Estimand],
+    options: IntervalOptions,
+    *,
+    conditional: bool = False,
+    boundary: bool = False,
+    threshold: float | None = None,
+) -> dict[str, Floats]:
+    """The columns of a result: the rows of each estimand in turn, with intervals and tests.
+
+    A `conditional` estimand depends on the observed responses, which a refit replaces; the
+    bootstrap then supplies the parameters' covariance. With `boundary`, variance parameters on or
+    near a boundary enter by their profile limits. A `threshold` adds the chance of exceeding it.
+    """
+    root, draws, level, tables = fit.covariance_root, options.draws, options.conf_level, []
+    rescaling = _rescaling(fit, draws) if conditional and draws is not None else None
+    for estimand in estimands:
+        if draws is not None and not conditional:
+            tables.append(_percentiles(fit, estimand, draws, level, threshold))
+            continue
+        runs = estimand(fit.parameters, root)
+        table = _joined([_wald(run, level, threshold, rescaling) for run in runs])
+        if boundary and root is not None and fit.limits:
+            table.update(_with_profile_limits(fit, estimand, level))
+        tables.append(table)
+    return _joined(tables)
+
+
+def _joined(tables: list[dict[str, Floats]]) -> dict[str, Floats]:
+    return {name: np.concatenate([t.pop(name) for t in tables]) for name in list(tables[0])}
+
+
+def _wald(
+    found: Estimates, level: float, threshold: float | None = None, rescaling: Floats | None = None
+) -> dict[str, Floats]:
+    """On the working scale each estimate is normal; with `moments`, a shifted lognormal."""
+
+    def variance_from(jacobian: Floats) -> Floats:
+        jacobian = jacobian if rescaling is None else product(jacobian, rescaling)
+        return np.einsum("nk,nk->n", jacobian, jacobian)
+
+    estimate, scale, moments = found.value, found.scale, found.moments
+    variance = np.nan if found.jacobian is None else variance_from(found.jacobian)
+    if found.posterior_error and not moments:
+        variance = variance + found.posterior_error().variance()
+    std_error, centre = np.where(np.isnan(estimate), np.nan, variance**0.5), scale.forward(estimate)
+    spread = std_error / scale.slope(centre)
+    shape: Any = _LEAST_SKEW
+    if moments:
+        at, shape = moments.rows, np.full(len(estimate), _LEAST_SKEW)
+        centre[at] = moments.mean
+        spread[at] = np.sqrt(moments.variance + variance_from(moments.jacobian))
+        shape[at] = _lognormal_shape(np.nan_to_num(moments.third / spread[at] ** 3))
+        std_error[at] = _probability_sd(moments.link, centre[at], spread[at], shape[at])
+    table, z = {"estimate": estimate, "std_error": std_error}, normal_quantile(level)
+    # An estimate at the very end of its range has no working value, and an interval of no width.
+    certain = (std_error == 0) | (np.isinf(centre) & ~np.isnan(std_error))
+    for name, quantile in (("conf_low", -z), ("conf_high", z)):
+        reach = _lognormal(quantile, shape) if moments else quantile
+        table[name] = np.where(certain, estimate, scale.back(centre + reach * spread))
+    if scale.null is not None:
+        table["p_value"] = 2 * ndtr(-np.abs(centre - scale.null) / spread)
+    if threshold is not None:
+        gap = (scale.forward(np.array(threshold)) - centre) / spread
+        gap *= np.sign(shape) * np.sqrt(np.expm1(shape**2))
+        beyond = ndtr(-np.log1p(np.maximum(gap, -1.0)) / shape - shape / 2)
+        table["exceedance"] = np.where(certain, estimate > threshold, beyond)
+    return table
+
+
+def _lognormal_shape(skewness: Floats) -> Floats:
+    """The sd of the logarithm that gives a lognormal this skewness, and the skewness's sign."""
+    shape = np.sign(skewness) * np.sqrt(np.log1p((2 * np.sinh(np.arcsinh(skewness / 2) / 3)) ** 2))
+    return np.where(shape == 0, _LEAST_SKEW, shape)
+
+
+def _lognormal(z: Floats | float, shape: Floats) -> Floats:
+    """The quantile of a standardised lognormal that matches the normal quantile `z`."""
+    return np.expm1(shape * (z - shape / 2)) * np.sign(shape) / np.sqrt(np.expm1(shape**2))
+
+
+def _probability_sd(link: Link, centre: Floats, spread: Floats, shape: Floats) -> Floats:
+    z, weight = np.polynomial.hermite_e.hermegauss(_HERMITE_NODES)
+    p, q = link.average_tails(centre[:, None] + spread[:, None] * _lognormal(z, shape[:, None]), 0)
+    rare, weight = np.where(centre[:, None] < 0, p, q), weight / weight.sum()
+    return np.where(np.isinf(centre), 0.0, np.sqrt((rare - (rare @ weight)[:, None]) ** 2 @ weight))
+
+
+def _values(estimand: Estimand, parameters: Floats) -> Estimates:
+    return Estimates.stack(list(estimand(parameters, None)))
+
+
+def _percentiles(
+    fit: Fit, estimand: Estimand, refits: Floats, level: float, threshold: float | None
+) -> dict[str, Floats]:
+    found = _values(estimand, fit.parameters)
+    estimate, scale = found.value, found.scale
+    what = f"A bootstrap of {len(estimate):,} estimates"
+    memory.require(32 * len(refits) * len(estimate), what, 'Use interval="delta".')
+    draws = np.array([_values(estimand, refit).value for refit in refits])
+    # A refit may leave a quantity undefined, as a variance of zero leaves the field correlation.
+    draws[:, np.isnan(estimate) | np.isnan(draws).all(axis=0)] = np.inf
+    usable = np.where(np.isinf(draws).all(axis=0), np.nan, 1.0)
+    quantile = np.nanquantile if np.isnan(draws).any() else np.quantile
+    low, high = quantile(draws, 0.5 + np.array([-0.5, 0.5]) * level, axis=0) * usable
+    std_error = np.nanstd(np.nan_to_num(draws, nan=np.nan), axis=0, ddof=1) * usable
+    table = {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
+    if scale.null is not None:
+        null = scale.back(np.array(scale.null))
+        rarer = np.minimum((draws <= null).sum(axis=0), (draws >= null).sum(axis=0))
+        table["p_value"] = np.minimum(2 * (rarer + 1) / (len(draws) + 1), 1.0) * usable
+    if threshold is not None:
+        table["exceedance"] = (draws > threshold).mean(axis=0) * usable
+    return table
+
+
+def _rescaling(fit: Fit, draws: Floats) -> Floats | None:
+    """What to multiply the fit's root by to get the draws' covariance, within the root's span."""
+    if fit.covariance_root is None:
+        return None
+    free = fit.std_errors > 0
+    unit = fit.std_errors[free, None]
+    away = np.nan_to_num(draws - draws.mean(axis=0), posinf=0.0, neginf=0.0)[:, free].T / unit
+    standard = np.linalg.lstsq(fit.covariance_root[free] / unit, away, rcond=None)[0]
+    return np.linalg.qr(standard.T).R.T / np.sqrt(len(draws) - 1)
+
+
+def _with_profile_limits(fit: Fit, estimand: Estimand, level: float) -> dict[str, Floats]:
+    """Add, in quadrature, how far each boundary parameter's limits move the estimates."""
+    assert fit.covariance_root is not None
+    limits, root = fit.limits, fit.covariance_root.copy()
+    if level != 0.95 and fit.estimate is not None:
+        limits = {j: profile_limits(fit.estimate, j, level) for j in limits}
+    root[list(limits)] = 0.0
+    found = Estimates.stack(list(estimand(fit.parameters, root)))
+    estimate, rest = found.value, _wald(found, level)
+    below, above = (rest["conf_low"] - estimate) ** 2, (rest["conf_high"] - estimate) ** 2
+    for j, ends in limits.items():
+        shifts = [0 * estimate]
+        for end in ends:
+            parameters = fit.parameters.copy()
+            if not np.isnan(end):
+                parameters[j] = end if np.isfinite(end) else _FAR_OUT * max(parameters[j], 1.0)
+            shifts.append(np.nan_to_num(_values(estimand, parameters).value - estimate))
+        below, above = below + np.min(shifts, axis=0) ** 2, above + np.max(shifts, axis=0) ** 2
+    lowest, highest = found.scale.back(np.array([-np.inf, np.inf]))
+    return {
+        "conf_low": np.maximum(estimate - np.sqrt(below), lowest),
+        "conf_high": np.minimum(estimate + np.sqrt(above), highest),
+    }
+
+
+def numerical(fit: Fit, function: Callable[[Floats], Floats], scale: Scale) -> Estimand:
+    """The estimand for a cheap function of the parameters."""
+
+    def estimand(parameters: Floats, root: Floats | None) -> list[Estimates]:
+        value = function(parameters)
+        jacobian = None if root is None else _jacobian(fit, function, parameters, root, value.shape)
+        return [Estimates(value, scale, jacobian)]
+
+    return estimand
+
+
+def row_jacobians(
+    fit: Fit, function: Callable[..., Floats], parameters: Floats, root: Floats, *sides: Rows
+) -> Iterator[Floats]:
+    """The Jacobian of each column of `function(parameters, *sides)`, which has a row for each row.
+
+    The coefficients must reach a row only through its linear predictors. Differences are then
+    needed in those and in the variance parameters alone, however many coefficients there are.
+    """
+    p = fit.structure.n_coefficients
+
+    def slope_in(k: int) -> Floats:
+        def at(offset: Floats) -> Floats:
+            return function(
+                parameters, *sides[:k], replace(sides[k], offset=offset), *sides[k + 1 :]
+            )
+
+        return central_difference(at, sides[k].offset, _STEP)
+
+    slopes = [slope_in(k) for k in range(len(sides))]
+    # A value that a missing covariate leaves defined does not depend on it.
+    loadings = [np.nan_to_num(product(side.fixed, root[:p]), copy=False) for side in sides]
+    # Rotate the root so that few of its columns move the variance parameters.
+    free = p + np.flatnonzero(root[p:].any(axis=1))
+    unit = root[free] / np.linalg.norm(root[free], axis=1, keepdims=True)
+    _, size, rotation = np.linalg.svd(np.nan_to_num(unit), full_matrices=False)
+    rotation = rotation[size > 1e-10]
+    axes = np.vstack([np.zeros((p, len(rotation))), root[p:] @ rotation.T])
+    changes = _jacobian(fit, lambda x: function(x, *sides), parameters, axes, slopes[0].shape)
+    for j in range(slopes[0].shape[1]):
+        jacobian = product(changes[:, j], rotation)
+        for slope, loading in zip(slopes, loadings, strict=True):
+            jacobian += slope[:, j, None] * loading
+        yield jacobian
+
+
+def _jacobian(
+    fit: Fit, function: Callable[[Floats], Floats], at: Floats, axes: Floats, shape: tuple[int, ...]
+) -> Floats:
+    """Central differences along each column of `axes`, in steps that stay inside the model."""
+    jacobian, room = np.zeros((*shape, axes.shape[1])), _room(fit)
+    for k, axis in enumerate(axes.T):
+        if (moved := axis != 0).any():
+            step = min(_STEP, _SHARE_OF_ROOM * (room[moved] / np.abs(axis[moved])).min())
+            jacobian[..., k] = central_difference(function, at, step, axis)
+    return jacobian
+
+
+def _room(fit: Fit) -> Floats:
+    """How far each parameter can move before it leaves its range, or rho changes sign."""
+    room = np.full(len(fit.parameters), np.inf)
+    for term, span in zip(fit.structure.terms, fit.structure.spans, strict=True):
+        for j, parameter in enumerate(term.parameters, span.start):
+            size = abs(fit.parameters[j])
+            limits = {"correlation": 1 - size, "rho": min(size, 1 - size)}
+            room[j] = limits.get(parameter.kind, size) or np.inf
+    return room
