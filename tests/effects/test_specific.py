@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import log_ndtr, ndtr
+from scipy.special import log_ndtr, ndtr, ndtri
 from studies import TERMS, study
 
 import limen
@@ -21,8 +21,6 @@ def with_known_parameters(fit):
 
 def posterior_draws(fit, data, n=2500):
     """The rows' linear predictors under probit, by Gibbs sampling with latent liabilities."""
-    from scipy.special import ndtri
-
     rows, rng = fit.encode(), np.random.default_rng(0)
     i, j = np.divmod(np.arange(len(rows) ** 2), len(rows))
     prior = fit.structure.covariance(fit.parameters, rows[i], rows[j]).reshape(len(rows), -1)
@@ -124,3 +122,65 @@ def test_an_average_over_unsampled_places_shares_its_errors():
         row = limen.avg_predictions(fit, grid, target="specific").iloc[0]
     assert row.estimate == pytest.approx(draws.mean(), abs=0.005)
     assert row.std_error == pytest.approx(draws.std(), rel=0.07)
+
+
+@pytest.fixture(scope="module")
+def depths():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"depth": np.repeat(np.linspace(0, 200, 15), 12)})
+    data["y"] = (rng.random(len(data)) < ndtr(1.2 * np.sin(data.depth / 25))).astype(int)
+    return data, limen.fit("y ~ depth + matern(depth)", data)
+
+
+def probabilities_by_gibbs(data, fit, new):
+    """Draws from the posterior of the probability at new depths, at the estimated parameters."""
+    a, b, sd, reach = fit.parameters
+    sites, site = np.unique(data.depth, return_inverse=True)
+    places, n, rng = np.append(sites, new), len(sites), np.random.default_rng(0)
+    term = fit.structure.terms[0]
+    prior = sd**2 * term.correlation(np.array([sd, reach]), np.abs(places[:, None] - places))
+    z, sign = np.eye(n)[site], 2 * data.y.to_numpy()[:, None] - 1
+    gain = prior[:, :n] @ np.linalg.inv(prior[:n, :n] + np.diag(1 / z.sum(axis=0)))
+    values, vectors = np.linalg.eigh(prior - gain @ prior[:n])
+    root, u = vectors * np.sqrt(values.clip(0)), np.zeros((len(places), 3000))
+    for _ in range(40):
+        mean = a + b * data.depth.to_numpy()[:, None] + u[site]
+        liability = u[site] - sign * ndtri(rng.random(mean.shape) * ndtr(sign * mean))
+        u = gain @ (z.T @ liability / z.sum(axis=0)[:, None]) + root @ rng.normal(size=u.shape)
+    return ndtr(a + b * new[:, None] + u[n:])
+
+
+def test_a_coordinate_moves_with_its_variable(depths):
+    data, fit = depths
+    row = limen.avg_comparisons(fit, {"depth": [60, 150]}, target="specific").iloc[0]
+    ends = fit.predict({"depth": [60, 150]}, "specific")
+    assert row.estimate == pytest.approx(ends[1] - ends[0])
+    fit, at = with_known_parameters(fit), np.array([0.0, 60.0, 100.0, 135.0])
+    options = {"newdata": pd.DataFrame({"depth": at}), "target": "specific"}
+    for step, analysis, variables in [
+        (45, limen.comparisons, {"depth": 45}),
+        (1, limen.comparisons, "depth"),
+        (0.05, limen.slopes, "depth"),
+    ]:
+        low, high = np.split(probabilities_by_gibbs(data, fit, np.append(at, at + step)), 2)
+        change = (high - low) / min(step, 1)
+        table = analysis(fit, variables, **options)
+        assert (abs(table.estimate - change.mean(axis=1)) < 0.1 * change.std(axis=1)).all()
+        np.testing.assert_allclose(table.std_error, change.std(axis=1), rtol=0.2)
+        average = analysis(fit, variables, by=True, **options).std_error[0]
+        assert average == pytest.approx(change.mean(axis=0).std(), rel=0.2)
+
+
+def test_rows_that_a_term_cannot_place_are_counted(depths):
+    data, formula = study("crossed", groups=40)
+    fit = limen.fit(formula, data)
+    misspelt = data.assign(g=data.g.where(data.g > 1, data.g + 500))
+    with pytest.warns(limen.LimenWarning, match="12 of 240 rows are in 2 unseen levels of g"):
+        limen.avg_comparisons(fit, newdata=misspelt, target="specific")
+    with pytest.warns(limen.LimenWarning, match="6 of 240 rows lack a value for g"):
+        limen.predictions(fit, data.assign(g=data.g.where(data.g > 0)), target="specific")
+    with pytest.raises(limen.LimenError, match="needs the column 'g'"):
+        limen.predictions(fit, data.drop(columns="g"), target="specific")
+    limen.predictions(fit, data.drop(columns="g"), target="specific", given="item")
+    with pytest.warns(limen.LimenWarning, match="2 of 3 rows are far"):
+        limen.predictions(depths[1], {"depth": [205, 6e4, 1.5e5]}, target="specific")

@@ -59,8 +59,8 @@ def comparisons(
     ----------
     fit : Fit
     variables : str, list or dict, optional
-        By default every predictor: a factor's levels against its first, a two-valued column's higher
-        value against its lower, and any other number against itself plus one. A dict chooses for
+        By default every predictor: a factor's levels against its first, the higher of only two
+        values against the lower, and any other number against itself plus one. A dict chooses for
         each: a list of values, set against the first; for a factor "reference", "sequential" or
         "pairwise"; for a number a step, "sd", "2sd", "iqr" or "minmax".
     comparison : {"difference", "ratio", "odds_ratio"}
