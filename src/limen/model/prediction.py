@@ -23,6 +23,7 @@ from limen.terms.distributions import Components
 
 TARGETS = ("population", "typical", "specific")
 _FAR = 0.05  # a correlation below this leaves a place 99.75% of its prior variance
+_MARGIN = 0.1  # of the fitted region's diagonal: a map's border, which is never called far
 
 
 def check_target(target: str, given: str | Iterable[str] | None = None) -> None:
@@ -76,8 +77,10 @@ def check_places(
 def _far(term: Term, values: Floats, nodes: TermRows, rows: TermRows) -> int:
     """How many rows are too far outside the box around a process's nodes to learn from them."""
     known, new = (x.values if (at := term.places(x)) is None else at for x in (nodes, rows))
-    distance = np.linalg.norm(new - new.clip(known.min(axis=0), known.max(axis=0)), axis=1)
-    correlation = term.correlation(np.abs(values), distance[distance > 0])
+    low, high = known.min(axis=0), known.max(axis=0)
+    distance = np.linalg.norm(new - new.clip(low, high), axis=1)
+    outside = distance[distance > _MARGIN * np.linalg.norm(high - low)]
+    correlation = term.correlation(np.abs(values), outside)  # a negative rho fades alike
     return int((correlation < _FAR).sum()) if values[0] else 0
 
 
