@@ -118,8 +118,7 @@ def test_an_average_over_unsampled_places_shares_its_errors():
     root = np.linalg.cholesky(prior[48:, 48:] - kriging @ prior[:48, 48:])
     noise = np.random.default_rng(1).normal(size=(len(grid), field.shape[1]))
     draws = ndtr(fit.parameters[0] + kriging @ field + root @ noise).mean(axis=0)
-    with pytest.warns(limen.LimenWarning, match="of 144 rows are far"):
-        row = limen.avg_predictions(fit, grid, target="specific").iloc[0]
+    row = limen.avg_predictions(fit, grid, target="specific").iloc[0]
     assert row.estimate == pytest.approx(draws.mean(), abs=0.005)
     assert row.std_error == pytest.approx(draws.std(), rel=0.07)
 

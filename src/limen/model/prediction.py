@@ -23,7 +23,7 @@ from limen.terms.distributions import Components
 
 TARGETS = ("population", "typical", "specific")
 _FAR = 0.05  # a correlation below this leaves a place 99.75% of its prior variance
-_MARGIN = 0.1  # of the fitted region's diagonal: a map's border, which is never called far
+_MARGIN = 0.5  # of the fitted region's diagonal: the widest border of a map, which is not far
 
 
 def check_target(target: str, given: str | Iterable[str] | None = None) -> None:
