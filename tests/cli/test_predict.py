@@ -21,7 +21,7 @@ def folder(tmp_path, monkeypatch, capsys):
     data.assign(g=data.g.astype(str).replace("7", "007")).to_csv(tmp_path / "old.csv", index=False)
     (tmp_path / "new.csv").write_text(NEW)
     monkeypatch.chdir(tmp_path)
-    assert main(["fit", "old.csv", formula, "--save", "m.limen"]) == 0
+    assert main(["fit", "old.csv", formula, "--save", "m.limen", "--save-groups"]) == 0
     capsys.readouterr()
     return tmp_path
 

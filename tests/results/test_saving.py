@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -28,6 +29,35 @@ def assert_same(model, fit, new):
         pd.testing.assert_frame_equal(*(limen.predictions(m, new, **ask) for m in (model, fit)))
 
 
+def assert_default_file_serves_the_population(fit, loaded, new, folder):
+    fit.save(folder / "default")
+    model = limen.load(folder / "default")
+    for other in (loaded, model):
+        other.save(folder / "again")
+        assert (folder / "again").read_bytes() == (folder / "default").read_bytes()
+    assert model.summary() == fit.summary()
+    analyses = [
+        lambda m: limen.predictions(m, new),
+        lambda m: limen.predictions(m, new, target="typical"),
+        lambda m: limen.avg_comparisons(m, "treated", newdata=new),
+        lambda m: limen.avg_slopes(m, "x", newdata=new),
+    ]
+    if fit.structure.terms:
+        pairs = pd.concat([new, new.assign(t=new.t + 1)]).sort_index()  # every other shares a group
+        analyses += [limen.icc, lambda m: limen.correlations(m, pairs[:-1], pairs[1:])]
+        for work in (
+            lambda: model.random_effects,
+            lambda: model.predict(new, "specific"),
+            lambda: model.save(folder / "again", groups=True),
+        ):
+            with pytest.raises(limen.LimenError, match="groups=True"):
+                work()
+    else:
+        analyses.append(lambda m: limen.predictions(m, new, target="specific"))
+    for analysis in analyses:
+        pd.testing.assert_frame_equal(analysis(model), analysis(fit))
+
+
 @pytest.mark.parametrize("kind", [*TERMS, "none", "t", "skew", "mixture", "nonparametric"])
 def test_a_loaded_model_is_whole(kind, tmp_path):
     data, formula = study(kind if kind in TERMS else "intercept", groups=32, size=4, trials=6)
@@ -43,6 +73,7 @@ def test_a_loaded_model_is_whole(kind, tmp_path):
             work()
     full.save(tmp_path / "again", groups=True)
     assert (tmp_path / "again").read_bytes() == (tmp_path / "bare").read_bytes()
+    assert_default_file_serves_the_population(fit, bare, new, tmp_path)
     np.testing.assert_array_equal(full.simulate(2), fit.simulate(2))
     np.testing.assert_array_equal(full.predict(), fit.predict())
     assert full.require_estimate().loglik == pytest.approx(fit.loglik, abs=0.02)
@@ -99,6 +130,42 @@ def test_saving_never_overwrites_the_data(tmp_path):
         limen.fit(formula, path).save(path)
 
 
+@pytest.mark.parametrize("kind", TERMS)
+def test_the_default_file_holds_nothing_about_a_group(kind, tmp_path):
+    sizes = []
+    for groups in (32, 128):
+        data, formula = study(kind, groups=groups, size=4, trials=6)
+        data = data.assign(t=data.t + 7_654_320, item=data.item.map("secret{}".format))
+        data = data.assign(g=data.g.map("secret{}".format), top=data.top.map("secret{}".format))
+        limen.fit(formula, data).save(tmp_path / "m")
+        content = (tmp_path / "m").read_bytes()
+        for text in ("secret", "765432", str(data.east[0])[:9], str(data.x[0])[:9], str(tmp_path)):
+            assert text.encode() not in content
+        with zipfile.ZipFile(tmp_path / "m") as archive:
+            assert set(archive.namelist()) == SHARED
+        assert not re.search(rb"[0-9a-f]{32}", content)  # a hash could be undone by trial
+        sizes.append(len(content))
+    assert abs(sizes[1] - sizes[0]) < 150  # digits, and perhaps an interval near a boundary
+
+
+def test_loaded_models_are_compared_only_on_the_same_outcomes(tmp_path):
+    def loaded(fit):
+        fit.save(tmp_path / "m")
+        return limen.load(tmp_path / "m")
+
+    data, rng = study(groups=40)[0], np.random.default_rng(0)
+    small, large = limen.fit("y ~ x", data), limen.fit("y ~ x + treated", data)
+    for pair in ((loaded(small), large), (loaded(small), loaded(large))):
+        pd.testing.assert_frame_equal(limen.compare(*pair), limen.compare(small, large))
+    for y in (data.y ^ (data.index == 7), *(rng.permutation(data.y) for _ in range(10))):
+        with pytest.raises(limen.LimenError, match="different responses"):
+            limen.compare(loaded(small), loaded(limen.fit("y ~ x", data.assign(y=y))))
+    old = limen.load(KEPT / "skew.limen")  # hashes, and no data
+    assert len(limen.compare(old, old)) == 2
+    with pytest.warns(limen.LimenWarning, match="cannot be checked"):
+        limen.compare(old, loaded(old))
+
+
 def test_the_kind_of_weights_is_saved(tmp_path):
     data, formula = study(groups=30)
     for kind in ("sampling", "frequency"):
@@ -115,6 +182,9 @@ def test_files_of_format_one_give_the_answers_they_gave(name, tmp_path):
     old, new = limen.load(KEPT / f"{name}.limen"), pd.read_csv(KEPT / "newdata.csv")
     old.save(tmp_path / "whole", data=old.design is not None, groups=True)
     old.save(tmp_path / "default")
+    with zipfile.ZipFile(tmp_path / "default") as archive:
+        assert set(archive.namelist()) <= SHARED
+        assert not re.search(rb"[0-9a-f]{32}", archive.read("model.json"))
     questions = {
         "fit": lambda m: [m.loglik, m.n_obs],
         "std_errors": lambda m: m.std_errors,

@@ -11,6 +11,7 @@ from scipy.special import chdtrc
 from limen.errors import LimenError, warn
 from limen.inference.nested import Nesting, nesting
 from limen.results.fit import Fit, require_fit
+from limen.results.storage.digest import same_outcomes
 
 _SLACK = 0.1  # of log-likelihood, by which integration error may put a larger model behind
 
@@ -60,12 +61,15 @@ def compare(*fits: Fit) -> pd.DataFrame:
 
 
 def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
-    one, two = first.digest, other.digest
-    # Positions can be compared only within one input, and a user may have filtered the other.
-    moved = one["input"] == two["input"] and one["rows"] != two["rows"]
-    if not moved and one["outcomes"] == two["outcomes"]:
+    same = first.n_obs == other.n_obs and same_outcomes(first.digest, other.digest)
+    if same is None:
+        warn(
+            f"Whether models 1 and {number} have the same outcomes cannot be checked: one comes "
+            "from a format 1 file. Save both with data=True to check."
+        )
+    if same is not False:
         return
-    if moved or first.n_obs != other.n_obs:
+    if first.n_obs != other.n_obs:
         raise LimenError(
             f"Models 1 and {number} were fitted to different rows ({first.n_obs:,} and "
             f"{other.n_obs:,} observations), so their likelihoods cannot be compared. Drop the "
@@ -73,7 +77,8 @@ def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
         )
     raise LimenError(
         f"Models 1 and {number} were fitted to different responses, weights or rows, so their "
-        "likelihoods cannot be compared. Fit both to the same rows, in the same order."
+        "likelihoods cannot be compared. Drop the rows that either lacks, and fit both to the "
+        "same rows, in the same order."
     )
 
 

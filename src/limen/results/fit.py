@@ -25,6 +25,7 @@ from limen.posterior import Mixture, Posterior
 from limen.results import restoring, tables, uncertainty
 from limen.results.info import Info
 from limen.results.overview import overview
+from limen.results.storage.digest import digest
 from limen.results.summary import Summary, as_dict, summarise
 
 T = TypeVar("T")
@@ -149,8 +150,8 @@ class Fit:
 
     @property
     def digest(self) -> dict[str, str]:
-        """Hashes of the outcomes and of which rows were used."""
-        return self._derive("digest", lambda: restoring.digest(self.require_design()))
+        """What tells `compare` whether two models were fitted to the same outcomes."""
+        return self._derive("digest", lambda: digest(self.require_design()))
 
     def require_design(self) -> Design:
         """The data that the model was fitted to."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-
 import numpy as np
 
 from limen._numerics.arrays import Floats
@@ -89,19 +87,3 @@ def _working_root(problem: Problem, theta: Floats, root: Floats | None) -> Float
     size = np.linalg.norm(jacobian, axis=1, keepdims=True) + 1e-300  # rows differ in their units
     rest = np.linalg.pinv(jacobian / size, rcond=1e-7) @ (root[p:] / size * (size > 1e-300))
     return np.vstack([problem.fixed.inverse @ root[:p], rest])
-
-
-def digest(design: Design) -> dict[str, str]:
-    """Hashes that tell whether two models were fitted to the same outcomes and rows."""
-    sample = design.sample
-    weights = [
-        np.ones(len(sample)) if w is None else w for w in (sample.weights, sample.cluster_weights)
-    ]
-    outcomes = hashlib.sha256()
-    for values in (sample.successes, sample.trials, *weights):
-        outcomes.update((values + 0.0).astype("<f8").tobytes())
-    return {
-        "outcomes": outcomes.hexdigest(),
-        "input": str(design.n_input),
-        "rows": hashlib.sha256(design.kept.astype("<i8").tobytes()).hexdigest(),
-    }

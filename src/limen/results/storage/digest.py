@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 
 import numpy as np
 
@@ -29,7 +28,7 @@ def digest(design: Design) -> Digest:
     totals = [n, *(values.sum() for values in columns), *pairs]
     return {
         "input": str(design.n_input),
-        "incomplete": json.dumps(sorted(design.dropped)),
+        "incomplete": "\n".join(sorted(design.dropped)),
         "totals": " ".join(f"{total:.12g}" for total in totals),
         "outcomes": outcomes.hexdigest(),
         "rows": hashlib.sha256(design.kept.astype("<i8").tobytes()).hexdigest(),
@@ -48,7 +47,7 @@ def same_outcomes(one: Digest, other: Digest) -> bool | None:
         shared -= {"rows"}
     elif shared == {"totals"}:
         # Rows lost to different columns are seldom the same rows, though the totals may agree.
-        first, second = (set(json.loads(each["incomplete"])) for each in (one, other))
+        first, second = (set(each["incomplete"].splitlines()) for each in (one, other))
         if first - second and second - first:
             return False
     return all(one[key] == other[key] for key in shared) if shared else None

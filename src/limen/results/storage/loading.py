@@ -112,11 +112,9 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     info = _info(manifest["info"])
     require_valid(all(type(j) is int and 0 <= j < size for j in manifest["limits"]), "the limits")
     limits = archive.array("limits", "f", len(manifest["limits"]), 2).tolist()
-    digest = manifest["digest"]
     derived: dict[str, Any] = {
         "limits": dict(zip(manifest["limits"], map(tuple, limits), strict=True)),
         "overview": _overview(manifest["overview"], structure),
-        "digest": {key: str(digest[key]) for key in ("outcomes", "input", "rows")},
         "file": path,  # which a report must not overwrite
     }
     if not structure.terms:
@@ -133,6 +131,11 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     design = None
     if manifest["data"] is not None:
         design = unpack_design(manifest["data"], archive, structure.schema, info.dropped)
+    else:
+        derived["digest"] = digest = {key: str(text) for key, text in manifest["digest"].items()}
+        require_valid(
+            "input" in digest and ("totals" in digest) == ("incomplete" in digest), "digest"
+        )
     return Fit(structure, parameters, root, info, design, derived=derived)
 
 

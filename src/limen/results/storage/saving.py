@@ -15,6 +15,7 @@ from limen.errors import LimenError
 from limen.io import check_output, write_atomically
 from limen.results.restoring import has_response
 from limen.results.storage.archive import FORMAT, VERSION, write_archive
+from limen.results.storage.digest import without_hashes
 from limen.results.storage.groups_and_rows import pack_design, pack_posterior
 from limen.results.storage.schemas import schema_to_json
 
@@ -29,7 +30,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
     """
     check_output(path, inputs=fit.sources)
     structure, root = fit.structure, fit.covariance_root
-    groups = groups or data or structure.schema.has_groups
+    groups = groups or data
     for asked, held, what in (
         (data, fit.design is not None, "data"),
         (groups, structure.schema.has_groups or not structure.terms, "groups"),
@@ -53,7 +54,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "covariance": root is not None,
         "limits": list(fit.limits),
         "overview": _without_nan(fit.overview),
-        "digest": fit.digest,
+        "digest": without_hashes(fit.digest),
         "posterior": None,
         "data": pack_design(fit.require_design(), arrays) if data else None,
     }
