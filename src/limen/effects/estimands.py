@@ -13,7 +13,7 @@ import numpy as np
 from limen._numerics.arrays import Floats, Ints, sum_by, summing
 from limen.effects.cases import AnalysisData, Grouping
 from limen.effects.contrasts import Contrast, Scenario, in_turn
-from limen.effects.targets import Target, posterior_error
+from limen.effects.targets import Target, combined_jacobian, posterior_error
 from limen.inference.delta import PLAIN, Estimates, Scale, link_scale
 from limen.posterior.error import PosteriorError
 
@@ -90,7 +90,7 @@ class RowContrasts:
                 is_slope = self.scenarios[0].width is not None
                 return PosteriorError.stack(posterior_error(found, slopes, is_slope), add=True)
 
-            jacobian = reduce(add, (e.jacobian(s) for s, e in zip(slopes, found, strict=True)))
+            jacobian = combined_jacobian(found, slopes)
             return Estimates(value, self.scale, jacobian, error if self.target.terms else None)
 
         return self.target.map_chunks(len(self.data.rows), work)

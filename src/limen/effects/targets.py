@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from limen._numerics.arrays import Floats, Ints, product, summing
 from limen._numerics.threads import even_chunks, map_chunks, thread_count
 from limen.errors import LimenError
-from limen.formula import Rows
+from limen.formula import Rows, TermRows
 from limen.inference.delta import LinkMoments
 from limen.model import prediction
 from limen.posterior import GaussianPosterior, Mixture, Posterior
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 _ROWS = 1 << 14  # in a run: its columns then stay in the cache
 _JACOBIAN_ENTRIES = 1 << 22  # in a run: 32 MB
-_CONDITIONAL_ROWS = 1 << 17  # in a run, for each of which a normal posterior is factored
+_CONDITIONAL_ROWS = 1 << 17  # in a run, at most: a normal posterior is factored for each run
 _AT_A_NODE = 1e-9  # a share of the variance that kriging leaves, above its own nugget
 
 _normal_posteriors: WeakKeyDictionary[Posterior, tuple[GaussianPosterior, Floats]]
@@ -62,7 +62,7 @@ class Target:
         size = max(min(_ROWS, _JACOBIAN_ENTRIES // max(len(self.fit.parameters), 1)), least)
         together = thread_count()
         if self.terms:
-            size, together = min(4 * self.fit.posterior.rows_at_once, _CONDITIONAL_ROWS), 1
+            size, together = min(2 * self.fit.posterior.rows_at_once, _CONDITIONAL_ROWS), 1
 
         def run(start: int, stop: int) -> T:
             with np.errstate(all="ignore"):  # each thread has its own setting
@@ -82,7 +82,7 @@ class Target:
         for rows in versions:
             links, moved = dict(last.links) if last else {}, False
             for t in self.terms if len(rows) else ():
-                if not last or not np.array_equal(last.places(t), _places(fit, rows, t)):
+                if not last or not np.array_equal(last.places(t), _places(fit, rows.terms[t], t)):
                     links[t], moved = fit.posterior.interpolate(rows.terms, t), True
             if links and (sloped or moved):
                 mixture = fit.posterior.linked_mixture(len(rows), rows.terms, links)
@@ -105,35 +105,32 @@ class RowProbabilities:
     mixture: Mixture
     averages: prediction.Averages
 
-    def places(self, t: int) -> Floats:
-        return _places(self.fit, self.rows, t)
+    def places(self, t: int, at: Ints | slice = slice(None)) -> Floats:
+        return _places(self.fit, self.rows.terms[t][at], t)
 
     def design(self, t: int) -> Floats:
         return self.fit.structure.terms[t].design(self.rows.terms[t])
 
-    def jacobian(self, weights: Floats | float = 1.0) -> Floats:
-        """The Jacobian of each row's probability, times its weight."""
+    def jacobian(self) -> Floats:
+        """The Jacobian of each row's probability."""
+        return combined_jacobian([self], [1.0])
+
+    def summed_jacobian(self, weights: Floats, groups: Ints, size: int) -> Floats:
+        """The Jacobian of the weighted sum in each group."""
+        if size > 1:
+            return summing(groups, size, weights) @ self.jacobian()
         assert self.root is not None
-        jacobian = product(self.rows.fixed, self.root[: self.rows.fixed.shape[1]])
-        # The posterior means move too, and undo part of a change in the coefficients.
+        total = self.averages.gradient(self.rows, weights, len(self.root)) @ self.root
+        for change in self.mean_changes():
+            total += np.einsum("n,nk->k", weights * self.averages.first, change)
+        return total[None]
+
+    def mean_changes(self) -> Iterator[Floats]:
+        """The Jacobian of each known term's posterior mean. It undoes part of the coefficients'."""
         for t, link in self.links.items():
             nodes = self.fit.posterior_sensitivity[t]
             at_rows = link.stencil.apply(nodes.reshape(len(nodes), -1))
-            jacobian += np.einsum(
-                "na,nak->nk", self.design(t), at_rows.reshape(-1, *nodes.shape[1:])
-            )
-        jacobian *= (weights * self.averages.first)[:, None]
-        if others := self.averages.others:
-            changes = weights * np.array(list(others.values()))
-            jacobian += product(changes.T, self.root[list(others)])
-        return jacobian
-
-    def summed_jacobian(self, weights: Floats, groups: Ints, size: int) -> Floats:
-        """The same for the sum in each group."""
-        if size > 1 or self.links:
-            return summing(groups, size, weights) @ self.jacobian()
-        assert self.root is not None
-        return self.averages.gradient(self.rows, weights, len(self.root))[None] @ self.root
+            yield np.einsum("na,nak->nk", self.design(t), at_rows.reshape(-1, *nodes.shape[1:]))
 
     def link_moments(self) -> LinkMoments:
         """The posterior moments of the link of the probability, where a row has a known term."""
@@ -163,10 +160,27 @@ class RowProbabilities:
         return LinkMoments(link, known, *(moment[known] for moment in moments))
 
 
-def _places(fit: Fit, rows: Rows, t: int) -> Floats:
+def combined_jacobian(found: Sequence[RowProbabilities], weights: Iterable[Any]) -> Floats:
+    """The Jacobian of a weighted sum, row by row, of the probabilities in versions of some rows."""
+    root, (n, p) = found[0].root, found[0].rows.fixed.shape
+    assert root is not None
+    moving = [*range(p), *found[0].averages.others]
+    gradient, pairs = np.zeros((len(moving), n)), list(zip(found, weights, strict=True))
+    for each, weight in pairs:
+        gradient[:p] += each.rows.fixed.T * (weight * each.averages.first)
+        for row, change in zip(gradient[p:], each.averages.others.values(), strict=True):
+            row += weight * change
+    jacobian = product(gradient.T, root[moving])
+    for each, weight in pairs:
+        for change in each.mean_changes():
+            jacobian += change * (weight * each.averages.first)[:, None]
+    return jacobian
+
+
+def _places(fit: Fit, rows: TermRows, t: int) -> Floats:
     """Where each row is in a term: its group, then any time or coordinates."""
-    own, width = rows.terms[t], fit.posterior.nodes[t].values.shape[1]
-    return np.nan_to_num(np.column_stack([own.codes, own.values[:, :width]]))
+    width = fit.posterior.nodes[t].values.shape[1]
+    return np.column_stack([rows.codes, np.nan_to_num(rows.values[:, :width])])
 
 
 def posterior_error(
@@ -205,7 +219,8 @@ def _linear_error(found: RowProbabilities, slope: Floats, smoothed: list[int]) -
         loading = slope * np.sqrt(link.residual) * posterior.values[t][0]
         at = np.flatnonzero((link.residual > _AT_A_NODE) & (np.abs(loading) > 0))
         if t not in smoothed:
-            between[t] = Loadings.of_rows(at, n, loading[at], found.places(t)[at])
+            keys = found.places(t, at), link.stencil.index[at], link.stencil.weight[at]
+            between[t] = Loadings.of_rows(at, n, loading[at], np.hstack(keys))
     sums = posterior.loadings(found.links, {t: found.design(t) for t in found.links})
     latents = summing(sums.index, posterior.latents.size).T
     latents.data = np.nan_to_num(sums.weight * slope[:, None]).ravel()

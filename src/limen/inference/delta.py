@@ -131,9 +131,10 @@ class IntervalOptions:
             from limen.inference.bootstrap import bootstrap  # slow to import
 
             return cls(conf_level, bootstrap(fit, n=n, seed=seed).parameters)
+        fitted = np.asarray(getattr(interval, "fitted", ()))
         if not (
-            np.shape(fitted := getattr(interval, "fitted", None)) == fit.parameters.shape
-            and np.allclose(np.asarray(fitted), fit.parameters, _SAME_ESTIMATES, 0.0, True)
+            fitted.shape == fit.parameters.shape
+            and np.allclose(fitted, fit.parameters, _SAME_ESTIMATES, 0.0, True)
             and set(interval.get("term", ())) <= set(fit.structure.names)
         ):
             raise LimenError(
@@ -174,6 +175,8 @@ def infer(
 
 
 def _joined(tables: list[dict[str, Floats]]) -> dict[str, Floats]:
+    if len(tables) == 1:
+        return tables[0]
     return {name: np.concatenate([t.pop(name) for t in tables]) for name in list(tables[0])}
 
 

@@ -37,11 +37,11 @@ class Loadings(NamedTuple):
     @classmethod
     def of_rows(cls, rows: Ints, size: int, values: Floats, keys: Floats) -> Loadings:
         """An error for each of `rows`, among `size` estimates."""
-        return cls(summing(rows, size, values), np.nan_to_num(keys))
+        return cls(summing(rows, size, values), keys)
 
-    def merged(self) -> Loadings:
-        """With one column for each error."""
-        first, code = distinct(*self.keys.T)
+    def merged(self, width: int | None = None) -> Loadings:
+        """With one column for each error, which the first `width` keys are enough to tell."""
+        first, code = distinct(*self.keys.T[:width])
         return Loadings((self.matrix @ summing(code, len(first)).T).tocsr(), self.keys[first])
 
 
@@ -52,7 +52,7 @@ class PosteriorError:
 
     normal: Callable[[], tuple[GaussianPosterior, Floats]]
     latents: Sparse
-    between_nodes: dict[int, Loadings]  # for each term, keyed by group and time or place
+    between_nodes: dict[int, Loadings]  # for each term, keyed by group, place, nodes and weights
     quadratic: Loadings  # independent, but for rows at the same groups, times and places
 
     def combined(self, matrix: Any) -> PosteriorError:
@@ -111,9 +111,10 @@ class PosteriorError:
         """Loadings on independent errors, for the parts that are not linear in the nodes."""
         roots = [self.quadratic.merged().matrix]
         for t, part in self.between_nodes.items():
-            matrix, keys = part.merged()
+            posterior = self.normal()[0]
+            matrix, keys = part.merged(1 + posterior.nodes[t].values.shape[1])
             shared = len(keys) > 1 if jointly else np.diff(matrix.indptr).max(initial=0) > 1
-            roots.append(matrix @ _kriging_errors(self.normal()[0], t, keys) if shared else matrix)
+            roots.append(matrix @ _kriging_errors(posterior, t, keys) if shared else matrix)
         return roots
 
 
@@ -124,12 +125,13 @@ def _kriging_errors(posterior: GaussianPosterior, t: int, keys: Floats) -> Float
     the correlations come from a fixed simulation, and only the variances are exact.
     """
     term, values, nodes = posterior.terms[t], posterior.values[t], posterior.nodes[t]
-    new, known = TermRows(keys[:, 0].astype(np.int64), keys[:, 1:]), len(nodes.codes)
-    places = TermRows(np.append(nodes.codes, new.codes), np.vstack([nodes.values, new.values]))
+    codes, at, kriging = np.hsplit(keys, [1, 1 + nodes.values.shape[1]])
+    (index, weight), known = np.hsplit(kriging, 2), len(nodes.codes)
+    places = TermRows(np.append(nodes.codes, codes.astype(np.int64)), np.vstack([nodes.values, at]))
     count = int(np.clip(_SIMULATED_VALUES / len(places.codes), *_DRAWS))
     draws = term.draw(values, places, count, np.random.default_rng(0))
     errors = draws[known:]
-    errors -= term.interpolate(values, nodes, new).stencil.apply(draws[:known])
+    errors -= Stencil(index.astype(np.int64), weight.copy(), known).apply(draws[:known])
     errors /= np.sqrt(np.einsum("nk,nk->n", errors, errors))[:, None] + 1e-300
     return errors
 
