@@ -9,7 +9,7 @@ from studies import study
 import limen
 from limen.effects.cases import AnalysisData
 from limen.effects.contrasts import OBSERVED
-from limen.effects.estimands import Averages, RowPredictions, level
+from limen.effects.estimands import GroupAverages, RowPredictions, level
 from limen.effects.targets import Target
 from limen.inference.delta import PLAIN, Estimates
 
@@ -65,7 +65,9 @@ def test_the_covariance_between_rows_gives_the_error_of_their_average(kind):
     means = rows.transformed(shares @ rows.value, shares)
     np.testing.assert_allclose(means.covariance(), covariance)
     whole = AnalysisData.of(fit, new, target.terms)
-    averages = Averages(whole, target, [[OBSERVED]], level, PLAIN, whole.grouping("treated", None))
+    averages = GroupAverages(
+        whole, target, [[OBSERVED]], level, PLAIN, whole.grouping("treated", None)
+    )
     np.testing.assert_allclose(estimates(averages).covariance(), covariance)
 
 

@@ -12,8 +12,8 @@ import pandas as pd
 from limen.effects.cases import AnalysisData, Grouping, beside
 from limen.effects.contrasts import Contrast, choose_variables, contrasts, derivative
 from limen.effects.estimands import (
-    Averages,
     AverageSlopes,
+    GroupAverages,
     RowContrasts,
     difference,
     odds_ratio,
@@ -228,7 +228,7 @@ def _estimands(
             elif chained:
                 yield AverageSlopes(data, target, batch, grouping)
             else:
-                yield Averages(data, target, sides, combine, scale, grouping)
+                yield GroupAverages(data, target, sides, combine, scale, grouping)
 
 
 def undefined_averages(table: pd.DataFrame) -> list[str]:

@@ -97,7 +97,7 @@ class RowContrasts:
 
 
 @dataclass(frozen=True, eq=False)
-class Averages:
+class GroupAverages:
     """For each of `contrasts` in turn, a combination of its scenarios' averages in each group.
 
     A scenario that several share is worked out once. A target that conditions takes only one.

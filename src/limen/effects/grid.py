@@ -74,15 +74,15 @@ def datagrid(
 
 
 def _typical(data: AnalysisData, name: str, weights: Any, every_level: bool) -> pd.Series:
-    column, kind = data.variable(name), data.fit.structure.schema.variables[name].kind
+    column, variable = data.variable(name), data.fit.structure.schema.variables[name]
     used = np.flatnonzero(weights > 0)
-    if kind in ("factor", "binary") or isinstance(column, Labels):
+    if variable.kind == "factor" or variable.values or isinstance(column, Labels):
         keys = (column.codes if isinstance(column, Labels) else column)[used]
         _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
         chosen = first if every_level else first[[np.bincount(codes, weights[used]).argmax()]]
         return data.column(name, "datagrid's variable").iloc[used[chosen]]
     column = column[used]
-    if kind == "date":
+    if variable.kind == "date":
         since = np.average((column - column[0]) / np.timedelta64(1, "s"), weights=weights[used])
         return pd.Series([column[0] + np.timedelta64(round(since), "s")])
     return pd.Series([np.average(column, weights=weights[used])])

@@ -10,7 +10,7 @@ import pandas as pd
 
 from limen.effects.cases import AnalysisData, beside
 from limen.effects.contrasts import OBSERVED
-from limen.effects.estimands import Averages, RowPredictions, level
+from limen.effects.estimands import GroupAverages, RowPredictions, level
 from limen.effects.targets import Target
 from limen.errors import LimenError
 from limen.inference.delta import (
@@ -87,7 +87,7 @@ def predictions(
     estimand: Estimand = RowPredictions(data, chosen)
     if grouping is not None:
         scale = link_scale(fit.structure.link)
-        estimand = Averages(data, chosen, [[OBSERVED]], level, scale, grouping)
+        estimand = GroupAverages(data, chosen, [[OBSERVED]], level, scale, grouping)
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     found = infer(fit, [estimand], options, conditional=bool(chosen.terms), threshold=exceedance)
     results = {**found, "target": target}

@@ -23,6 +23,7 @@ from limen.terms.distributions import Components
 
 TARGETS = ("population", "typical", "specific")
 _FAR = 0.05  # a correlation below this leaves a place 99.75% of its prior variance
+_STEP, _SHAPE_STEP = 1e-4, 1e-5  # relative, for differences: they err by about the square
 _MARGIN = 0.5  # of the fitted region's diagonal: the widest border of a map, which is not far
 
 
@@ -187,16 +188,16 @@ def averages(
 
 def _steps(structure: Structure, parameters: Floats) -> dict[int, float]:
     """A small step for each parameter that shapes a row's random part and is off its boundary."""
-    steps = 1e-5 * np.maximum(np.abs(parameters), 1.0)
+    steps = _SHAPE_STEP * np.maximum(np.abs(parameters), 1.0)
     for term, span in zip(structure.terms, structure.spans, strict=True):
         for j, parameter in enumerate(term.parameters, span.start):
             size = abs(parameters[j])
-            inside = {"sd": 1e-4 * size, "correlation": min(1e-4, 0.5 * (1 - size))}
+            inside = {"sd": _STEP * size, "correlation": min(_STEP, 0.5 * (1 - size))}
             steps[j] = inside.get(parameter.kind, 0.0)
     extras = structure.distribution.parameters if structure.distribution else ()
     for j, extra in enumerate(extras, structure.n_coefficients + 1):
         room = min(parameters[j] - extra.lowest, extra.highest - parameters[j], abs(parameters[j]))
-        steps[j] = 1e-5 * room * (room > 1e-8)
+        steps[j] = _SHAPE_STEP * room * (room > 1e-8)
     return {j: steps[j] for j in range(structure.n_coefficients, len(steps)) if steps[j] > 0}
 
 

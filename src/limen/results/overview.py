@@ -12,7 +12,7 @@ from limen.model import prediction
 from limen.model.association import cluster_levels, within_clusters
 from limen.model.structure import Structure
 
-_CHUNK = 1 << 17
+_CHUNK = 1 << 17  # rows at once: 1 MB a column
 
 
 def row_weights(sample: Sample) -> Floats:
