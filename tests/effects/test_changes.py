@@ -7,9 +7,9 @@ from scipy.special import ndtr
 from studies import study
 
 import limen
-from limen.effects.cases import AnalysisData
 from limen.effects.contrasts import OBSERVED
 from limen.effects.estimands import GroupAverages, RowPredictions, level
+from limen.effects.grid import AnalysisData
 from limen.effects.targets import Target
 from limen.inference.delta import PLAIN, Estimates
 

@@ -17,7 +17,7 @@ from limen.diagnostics.significance import (
     envelope,
     max_test,
 )
-from limen.effects.cases import ACTIVE_ROLES
+from limen.effects.grid import ACTIVE_ROLES
 
 OVERALL = "(overall)"
 _MOST_LEVELS = 12  # as many as fit along an axis

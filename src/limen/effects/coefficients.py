@@ -9,7 +9,7 @@ import pandas as pd
 
 from limen._numerics.arrays import Floats, inner, product
 from limen._numerics.whitening import whiten
-from limen.effects.cases import AnalysisData
+from limen.effects.grid import AnalysisData
 from limen.effects.targets import require_population
 from limen.errors import LimenError
 from limen.formula import Rows

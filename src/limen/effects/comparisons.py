@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.effects.cases import AnalysisData, Grouping, beside
 from limen.effects.contrasts import Contrast, choose_variables, contrasts, derivative
 from limen.effects.estimands import (
     AverageSlopes,
@@ -19,14 +18,11 @@ from limen.effects.estimands import (
     odds_ratio,
     ratio,
 )
+from limen.effects.grid import AnalysisData, Grouping, beside
 from limen.effects.targets import Target
 from limen.errors import LimenError, require_choice, warn
 from limen.inference import delta
-from limen.inference.delta import (
-    Estimand,
-    IntervalOptions,
-    infer,
-)
+from limen.inference.delta import Estimand, IntervalOptions, infer
 from limen.results.fit import Fit, require_fit
 
 COMPARISONS = {

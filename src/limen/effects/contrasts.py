@@ -14,7 +14,7 @@ import pandas as pd
 from limen._numerics.arrays import Floats, Ints
 from limen.data.columns import Column, missing
 from limen.data.labels import label_text
-from limen.effects.cases import ACTIVE_ROLES, AnalysisData, predictors
+from limen.effects.grid import ACTIVE_ROLES, AnalysisData, predictors
 from limen.errors import LimenError, require_choice, suggestion
 from limen.formula import Rows, evaluate
 from limen.formula.algebra import Term

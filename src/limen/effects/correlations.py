@@ -11,19 +11,13 @@ import pandas as pd
 
 from limen._numerics.arrays import Floats
 from limen._numerics.threads import even_chunks
-from limen.effects.cases import read_frame
+from limen.effects.grid import read_frame
 from limen.effects.targets import require_population
 from limen.errors import DataError, LimenError
 from limen.formula import Rows
 from limen.formula.schema import find_columns
 from limen.inference import delta
-from limen.inference.delta import (
-    Estimates,
-    IntervalOptions,
-    Scale,
-    infer,
-    row_jacobians,
-)
+from limen.inference.delta import Estimates, IntervalOptions, Scale, infer, row_jacobians
 from limen.model.association import SCALES, between_rows
 from limen.results.fit import Fit, require_fit
 

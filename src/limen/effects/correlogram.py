@@ -17,16 +17,12 @@ from limen._numerics.arrays import Floats, Ints, members, starts_of, sum_by
 from limen.data.columns import read_column
 from limen.data.dates import days
 from limen.data.sample import UNKNOWN_GROUP
-from limen.effects.cases import AnalysisData
 from limen.effects.correlations import attainable, correlation_estimates, pair_jacobians
+from limen.effects.grid import AnalysisData
 from limen.effects.targets import require_population
 from limen.errors import DataError, LimenError
 from limen.formula import Rows, Sample
-from limen.inference.delta import (
-    Estimates,
-    IntervalOptions,
-    infer,
-)
+from limen.inference.delta import Estimates, IntervalOptions, infer
 from limen.model import prediction
 from limen.model.association import SCALES, between_rows, cluster_levels
 from limen.results.fit import Fit, require_fit

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, sum_by, summing
-from limen.effects.cases import AnalysisData, Grouping
 from limen.effects.contrasts import Contrast, Scenario, in_turn
+from limen.effects.grid import AnalysisData, Grouping
 from limen.effects.targets import Target, combined_jacobian, posterior_error
 from limen.inference.delta import PLAIN, Estimates, Scale, link_scale
 from limen.posterior.error import PosteriorError

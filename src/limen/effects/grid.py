@@ -1,19 +1,31 @@
-"""`datagrid`: rows at chosen values, with the other predictors at typical ones."""
+"""The rows that an analysis runs over, with their weights and groups; and `datagrid`."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from limen._numerics import memory
+from limen._numerics.arrays import Bools, Floats, Ints, distinct
+from limen.data.columns import Column
+from limen.data.dates import days
 from limen.data.labels import Labels
-from limen.effects.cases import ACTIVE_ROLES, AnalysisData
-from limen.errors import LimenError, require_choice, suggestion
-from limen.formula.schema import find_columns
+from limen.errors import DataError, LimenError, require_choice, suggestion, warn
+from limen.formula import Rows
+from limen.formula.schema import find_columns, read_as
+from limen.formula.selection import read_weights
+from limen.io import read_table
+from limen.model.prediction import check_places
 from limen.results.fit import Fit, require_fit
+from limen.results.overview import row_weights
+
+ACTIVE_ROLES = frozenset({"fixed", "offset", "slope"})
 
 
 def datagrid(
@@ -86,3 +98,180 @@ def _typical(data: AnalysisData, name: str, weights: Any, every_level: bool) -> 
         since = np.average((column - column[0]) / np.timedelta64(1, "s"), weights=weights[used])
         return pd.Series([column[0] + np.timedelta64(round(since), "s")])
     return pd.Series([np.average(column, weights=weights[used])])
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Each row's group and its share of that group's weight, and a row of `keys` for each group."""
+
+    codes: Ints
+    shares: Floats
+    keys: pd.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def members(self) -> list[Ints]:
+        """For each group, its rows that have any weight."""
+        used = np.flatnonzero(self.shares)
+        codes = self.codes[used]
+        return np.split(used[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
+
+    def stack(self, tables: list[pd.DataFrame], position: int) -> pd.DataFrame:
+        """A table for each group, one under another, with the keys as columns at a position."""
+        keys = self.keys.iloc[np.repeat(np.arange(len(self)), list(map(len, tables)))]
+        return beside(pd.concat(tables, ignore_index=True), keys.reset_index(drop=True), position)
+
+
+@dataclass(frozen=True, eq=False)
+class AnalysisData:
+    """New data, or else the rows that were fitted."""
+
+    fit: Fit
+    frame: pd.DataFrame
+    rows: Rows
+    fitted: bool
+    given: tuple[int, ...] = ()  # the terms that the analysis conditions on
+    _read: dict[str, Column] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, fit: Fit, newdata: Any, given: Iterable[int] = ()) -> AnalysisData:
+        given = tuple(given)
+        if newdata is None:
+            design = fit.require_design()
+            return cls(fit, design.data, design.sample.rows, True, given)
+        frame = read_frame(fit, newdata)
+        rows = fit.structure.schema.encode(frame)
+        if given:
+            check_places(fit.structure, fit.posterior, frame, rows, given)
+        return cls(fit, frame, rows, False, given)
+
+    @cached_property
+    def _found(self) -> dict[str, pd.Series]:
+        return find_columns(self.frame, list(self.fit.structure.schema.variables))
+
+    def variable(self, name: str) -> Column:
+        """A variable as the formula reads it; all missing if the rows lack it."""
+        if name not in self._read:
+            storage = self.fit.structure.schema.variables[name].storage
+            self._read[name] = read_as(name, self._found.get(name), storage, len(self.rows))
+        return self._read[name]
+
+    def places_rows(self, name: str) -> bool:
+        """Whether a variable is a group, time or coordinate of a term that is conditioned on."""
+        return any(name in self.fit.structure.schema.parsed.random[t].places for t in self.given)
+
+    def numbers(self, name: str) -> Floats:
+        """A variable that is not a factor; a date, in days."""
+        column: Any = self.variable(name)
+        return days(column) if column.dtype.kind == "M" else column.astype(np.float64, copy=False)
+
+    @cached_property
+    def complete(self) -> Bools:
+        """The rows that have every value that a probability needs."""
+        if self.fitted:
+            return np.ones(len(self.rows), dtype=bool)
+        terms = zip(self.fit.structure.terms, self.rows.terms, strict=True)
+        parts = [self.rows.fixed, self.rows.offset[:, None], *(t.design(r) for t, r in terms)]
+        return ~np.any([np.isnan(part).any(axis=1) for part in parts], axis=0)
+
+    def weights(self, given: Any) -> Floats:
+        """Averaging weights; zero, with a warning, for a row that lacks a value."""
+        design = self.fit.require_design() if self.fitted else None
+        if given is None:
+            weights = row_weights(design.sample) if design else np.ones(len(self.rows))
+        elif isinstance(given, str):
+            column = self.column(given, "weights=")
+            weights = read_weights("weights", given, column.to_frame())[1]
+        elif design and np.shape(given) == (design.n_input,):
+            series = isinstance(given, pd.Series)
+            whole = pd.DataFrame(index=given.index if series else range(design.n_input))
+            weights = read_weights("weights", given, whole)[1][design.kept]
+        else:
+            weights = read_weights("weights", given, self.frame)[1]
+        usable = self.complete & ~np.isnan(weights)
+        if not usable.all():
+            weights = np.where(usable, weights, 0.0)
+        if not weights.any():
+            raise DataError("No rows are left to average: each lacks a value or has no weight.")
+        if left := len(usable) - int(usable.sum()):
+            warn(f"Left {left:,} of {len(usable):,} rows with missing values out of the average.")
+        return weights
+
+    def grouping_if(self, by: Any, weights: Any) -> Grouping | None:
+        """The grouping, or None if results are wanted by row."""
+        if by is not None and by is not False:
+            return self.grouping(by, weights)
+        if weights is not None:
+            raise LimenError("weights= is for averages. Give by=, or use the avg_ function.")
+        return None
+
+    def grouping(self, by: Any, weights: Any) -> Grouping:
+        """The groups of `by`, in sorted order, with a missing value as a group of its own."""
+        weights = self.weights(weights)
+        names = [] if by is None or isinstance(by, bool) else by
+        names = list(dict.fromkeys(names)) if pd.api.types.is_list_like(names) else [names]
+        if not names:
+            codes = np.zeros(len(weights), dtype=np.int64)
+            return Grouping(codes, weights / weights.sum(), pd.DataFrame(index=range(1)))
+        columns = {name: self.column(name, "by=") for name in names}
+        numbered = (pd.factorize(c, sort=True, use_na_sentinel=False)[0] for c in columns.values())
+        first, codes = distinct(*numbered)
+        totals = np.bincount(codes, weights)
+        shares = weights / np.where(totals > 0, totals, 1.0)[codes]
+        first, renumbered = first[totals > 0], np.maximum(np.cumsum(totals > 0) - 1, 0)
+        keys = {name: column.iloc[first].reset_index(drop=True) for name, column in columns.items()}
+        return Grouping(renumbered[codes], shares, pd.DataFrame(keys))
+
+    def column(self, name: Any, argument: str, newdata_helps: bool = True) -> pd.Series:
+        if not isinstance(name, str):
+            raise LimenError(f"{argument} takes the names of columns, not {name!r:.60}.")
+        column = find_columns(self.frame, [name]).get(name)
+        design = self.fit.design if self.fitted else None
+        if column is None and design and design.source is not None:
+            column = find_columns(design.source, [name]).get(name)
+            if column is not None:
+                column = column.iloc[design.kept].reset_index(drop=True)
+        if column is None:
+            remedy = " For a column outside the formula, pass the data as newdata."
+            remedy *= self.fitted and newdata_helps
+            hint = suggestion(name, self.frame.columns)
+            raise DataError(f"There is no column {name!r} for {argument}. {hint}{remedy}")
+        return column
+
+    def by_row(self, results: dict[str, Any]) -> pd.DataFrame:
+        """Results beside the data, with one row for each row of the input."""
+        table = pd.DataFrame({"rowid": np.arange(len(self.rows)), **results})
+        table = beside(table, self.frame.reset_index(drop=True))
+        design = self.fit.require_design() if self.fitted else None
+        if design is None or design.n_input == len(table):
+            return table.set_axis(self.frame.index)
+        labels = {name: value for name, value in results.items() if isinstance(value, str)}
+        table = table.set_axis(design.kept).reindex(range(design.n_input))
+        return table.assign(rowid=table.index, **labels)
+
+
+def predictors(fit: Fit) -> list[str]:
+    """The variables that have a coefficient or a random slope."""
+    variables = fit.structure.schema.variables
+    return [name for name, v in variables.items() if {"fixed", "slope"} & set(v.roles)]
+
+
+def read_frame(fit: Fit, newdata: Any) -> pd.DataFrame:
+    """All the columns of a frame or file, with the model's labels kept as text."""
+    variables = fit.structure.schema.variables
+    return read_table(newdata, labels=[n for n, v in variables.items() if v.storage == "label"])
+
+
+def beside(results: pd.DataFrame, data: pd.DataFrame, position: int | None = None) -> pd.DataFrame:
+    """Insert the user's columns among the results; one that has a result's name gains a `_`."""
+    if data.columns.empty:
+        return results
+    taken, names = {*results.columns, *data.columns}, {}
+    for name in data.columns.intersection(results.columns):
+        names[name] = f"{name}_"
+        while names[name] in taken:
+            names[name] += "_"
+    cut = results.shape[1] if position is None else position
+    parts = [results.iloc[:, :cut], data.rename(columns=names), results.iloc[:, cut:]]
+    return pd.concat(parts, axis=1)

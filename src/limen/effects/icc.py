@@ -8,16 +8,12 @@ import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats
-from limen.effects.cases import AnalysisData
+from limen.effects.grid import AnalysisData
 from limen.effects.targets import require_population
 from limen.errors import LimenError
 from limen.formula import Rows
 from limen.inference import delta
-from limen.inference.delta import (
-    IntervalOptions,
-    infer,
-    numerical,
-)
+from limen.inference.delta import IntervalOptions, infer, numerical
 from limen.liability.cells import Margins
 from limen.model.association import cluster_levels, within_clusters
 from limen.results.fit import Fit, require_fit

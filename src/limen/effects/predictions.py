@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.effects.cases import AnalysisData, beside
 from limen.effects.contrasts import OBSERVED
 from limen.effects.estimands import GroupAverages, RowPredictions, level
+from limen.effects.grid import AnalysisData, beside
 from limen.effects.targets import Target
 from limen.errors import LimenError
-from limen.inference.delta import (
-    Estimand,
-    IntervalOptions,
-    infer,
-    link_scale,
-)
+from limen.inference.delta import Estimand, IntervalOptions, infer, link_scale
 from limen.results.fit import Fit, require_fit
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from limen.effects.cases import AnalysisData, predictors
 from limen.effects.comparisons import slope_contrasts, tabulate, undefined_averages
+from limen.effects.grid import AnalysisData, predictors
 from limen.effects.targets import Target
 from limen.errors import LimenError
 from limen.inference.delta import IntervalOptions

@@ -128,7 +128,7 @@ class IntervalOptions:
                 if fit.covariance_root is None:
                     warn("This model has no covariance matrix, so there are no intervals.")
                 return cls(conf_level)
-            from limen.inference.bootstrap import bootstrap  # slow to import
+            from limen.inference.bootstrap import bootstrap
 
             return cls(conf_level, bootstrap(fit, n=n, seed=seed).parameters)
         fitted = np.asarray(getattr(interval, "fitted", ()))

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from limen._numerics.arrays import Floats
-from limen.effects import cases
+from limen.effects import grid as cases
 from limen.effects.predictions import predictions
 from limen.errors import LimenError, require_choice
 from limen.plot import canvas, predictor_values

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from limen.data.labels import label_text
-from limen.effects import cases
+from limen.effects import grid as cases
 from limen.effects.grid import datagrid
 from limen.errors import LimenError, require_choice
 from limen.results.fit import Fit

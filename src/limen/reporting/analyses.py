@@ -12,7 +12,7 @@ import pandas as pd
 from limen.diagnostics.diagnose import Diagnosis, diagnose
 from limen.diagnostics.event_counts import unusual_message
 from limen.diagnostics.sensitivity import sensitivity
-from limen.effects import cases
+from limen.effects import grid as cases
 from limen.effects.comparisons import avg_comparisons
 from limen.effects.icc import icc
 from limen.plot import predictor_values
