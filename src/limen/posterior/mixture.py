@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints
+from limen._numerics.threads import thread_count
 from limen.posterior.base import Posterior
 from limen.posterior.table import Table
 from limen.terms.base import Interpolation
 
 _COMPONENTS = 1 << 17  # about as many as stay in the cache
-_LEAST_ROWS = 128  # fewer would not repay the overhead of a call
+_BYTES = 500  # allowed for each component on each thread, of which predicting takes about a third
+_LEAST_ROWS = 32  # fewer would not repay the overhead of a call
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +27,8 @@ class MixturePosterior(Posterior):
     @property
     def rows_at_once(self) -> int:
         components = max(len(table.weight) / len(table.lineage) for table in self.tables)
-        return max(int(_COMPONENTS / components), _LEAST_ROWS)
+        room = memory.allowance() / (_BYTES * thread_count())
+        return max(int(min(_COMPONENTS, room) / components), _LEAST_ROWS)
 
     def means(self, t: int) -> Floats:
         return self._moments(t)[0]
