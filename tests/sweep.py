@@ -13,8 +13,7 @@ import pandas as pd
 from studies import INVERSE_LINKS
 
 import limen
-from limen.estimation.estimate import estimate
-from limen.integration.choice import choose_integrator
+from limen.estimation.estimate import find_maximum
 
 TERMS = [
     "(1 | g)",
@@ -83,9 +82,9 @@ def check(seed):
     assert "nan" not in str(fit.summary())
     assert np.isfinite(fit.predict(target="specific")).all()
     found, rng = fit.estimate, np.random.default_rng(seed)
-    problem = found.integrator.problem
+    problem = found.problem
     elsewhere = found.theta * rng.uniform(0.5, 1.3) + 0.3 * rng.normal(size=len(found.theta))
-    again = estimate(choose_integrator(problem), np.clip(elsewhere, *problem.bounds))
+    again = find_maximum(fit.settings.objective(problem), np.clip(elsewhere, *problem.bounds))
     slack = 0.05 if "propagation" in fit.method else 0.002
     assert again.loglik < fit.loglik + slack, f"a restart gains {again.loglik - fit.loglik:.4f}"
     return "boundary" if fit.notes else "interior"

@@ -67,6 +67,7 @@ def run_shell(text, capsys):
 
 @pytest.mark.filterwarnings("ignore:This model has no covariance matrix")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+@pytest.mark.filterwarnings("ignore:In the new data")
 def test_examples(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -276,6 +276,7 @@ def polars_categorical(frame):
     "convert",
     [nullable, arrow_backed, categorical, arrow, arrow_dictionaries, polars, polars_categorical],
 )
+@pytest.mark.filterwarnings("ignore:In the new data")
 def test_every_kind_of_frame_gives_the_plain_result(ohio, convert):
     data = ohio.assign(
         id="child " + ohio.id.astype(str),

@@ -5,26 +5,28 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from limen._numerics import memory
 from limen._numerics import progress as status
-from limen.errors import require_choice, warn
-from limen.estimation.estimate import Estimate, estimate
-from limen.estimation.identification import check_cluster_weights, check_terms
-from limen.estimation.mixed_search import check_distribution, estimate_distribution
-from limen.estimation.penalty import Penalty
-from limen.estimation.start import starting_values
-from limen.families import Link, get_link
+from limen.data.sample import Sample
+from limen.errors import IdentificationError, require_choice, warn
+from limen.estimation import maximum_likelihood
+from limen.estimation.identification import explain
+from limen.estimation.maximum_likelihood import Settings
+from limen.estimation.penalty import Penalty, prior_sd
+from limen.estimation.sandwich import with_robust_covariance
+from limen.families import Binomial, Link, get_link
 from limen.formula import Design
-from limen.integration.choice import METHODS, SOLVERS, choose_integrator
-from limen.integration.clusters import rescaled
+from limen.formula.standardised import standardised_effects
+from limen.integration.clusters import rescaled, weight_unit
 from limen.integration.problem import Problem
 from limen.model.structure import Structure, enclosing_terms
-from limen.results.fit import Fit
-from limen.results.info import Info
-from limen.results.notes import fit_notes
+from limen.results.fit import Fit, Info
 from limen.results.reading import count_observations, read_design, source_paths
-from limen.results.uncertainty import with_robust_covariance
-from limen.terms import make_term
+from limen.terms import make_terms, with_distribution
+
+_USUAL = {"distribution": "normal", "vcov": "model", "method": "auto", "solver": "auto"}
 
 
 def fit(
@@ -67,9 +69,9 @@ def fit(
         The inverse of the observed information, or the sandwich over the outermost clusters.
         By default "model", but "robust" for sampling weights.
     penalty : bool or float, optional
-        A normal prior on the coefficients, for separated data. A number is the prior standard
-        deviation of the effect of a two-valued column, or of two standard deviations of another.
-        True is 2.5 on the logit scale. The intercept is left free.
+        A normal prior on the effects, for separated data. A number is the prior standard
+        deviation of the difference between any two levels or values of a factor or two-valued
+        column, and of two standard deviations of any other. True is 2.5 on the logit scale.
     method : {"auto", "quadrature", "filter", "propagation"}
         The integrator. "auto" is exact wherever the terms nest.
     solver : {"auto", "dense", "blocked", "sparse"}
@@ -88,32 +90,29 @@ def fit(
     >>> fit.coefficients["estimate"].round(3).tolist()
     [-1.752, -0.1, 0.218]
     """
-    chosen = get_link(link)
+    chosen, settings = get_link(link), Settings(method, solver)
     require_choice("vcov", "model" if vcov is None else vcov, ["model", "robust"])
-    require_choice("method", method, METHODS)
-    require_choice("solver", solver, SOLVERS)
+    prior = prior_sd(penalty, chosen)
+    reading = {
+        "event": event,
+        "weights": weights,
+        "cluster_weights": cluster_weights,
+        "weight_type": weight_type,
+    }
     with status.showing(progress):
-        named = {
-            "event": event,
-            "weights": weights,
-            "cluster_weights": cluster_weights,
-            "weight_type": weight_type,
-        }
-        design = read_design(formula, data, **{k: v for k, v in named.items() if v is not None})
+        design = read_design(formula, data, **reading)
+        if prior is not None:
+            settings = Settings(method, solver, Penalty(prior, standardised_effects(design)))
+        vcov = vcov or ("robust" if design.sample.sampling else "model")
+        given = {**reading, "distribution": distribution, "vcov": vcov, "method": method}
+        given |= {"solver": solver, "penalty": prior}
         options = {
-            k: v if isinstance(v, str | int | float) else "..."
-            for k, v in named.items()
-            if v is not None
+            name: value if isinstance(value, str | int | float) else "..."
+            for name, value in given.items()
+            if not (value is None or (isinstance(value, str) and value == _USUAL.get(name)))
         }
         result = fit_design(
-            design,
-            chosen,
-            distribution=distribution,
-            vcov=vcov or ("robust" if design.sample.sampling else "model"),
-            penalty=penalty,
-            method=method,
-            solver=solver,
-            options=options,
+            design, chosen, settings, distribution=distribution, vcov=vcov, options=options
         )
     if result.structure.aliased:
         warn(result.notes[0])
@@ -125,61 +124,62 @@ def fit(
 def fit_design(
     design: Design,
     link: Link,
+    settings: Settings,
     *,
     distribution: str = "normal",
     vcov: str = "model",
-    penalty: bool | float | None = None,
-    method: str = "auto",
-    solver: str = "auto",
     options: dict[str, Any] | None = None,
 ) -> Fit:
     """Fit a design that is already built. It warns of nothing; see the result's notes."""
-    schema, sample = design.schema, design.sample
+    schema, sample, family = design.schema, design.sample, Binomial(link)
     n, p = sample.rows.fixed.shape
     memory.require(  # about three copies of the design are alive at once
         8 * n * (3 * p + 10),
         f"A fit of {n:,} rows and {p:,} columns",
         "Use fewer columns, or collapse equal rows into counts.",
     )
-    terms = tuple(map(make_term, schema.random))
-    problem = Problem.of(rescaled(sample), link, terms)
-    check_distribution(distribution, terms, method != "propagation" and solver == "auto")
-    check_terms(problem)
-    check_cluster_weights(problem)
-    prior = Penalty.of(problem, penalty)
-    start = starting_values(problem, schema.coefficient_names, prior)
-    found = estimate(choose_integrator(problem, method, solver), start, prior)
-    family = None
-    if distribution != "normal":
-        found, family = estimate_distribution(found, distribution)
-        options = {**(options or {}), "distribution": distribution}
+    terms = with_distribution(make_terms(schema.random), distribution)
+    problem = Problem.of(rescaled(sample), family, terms, learn=True)
+    try:
+        found = maximum_likelihood.fit(problem, settings)
+    except IdentificationError as error:
+        context = schema.formula, schema.coefficient_names, settings.penalty is not None
+        raise explain(error, problem, *context) from None
     if vcov == "robust":
         found = with_robust_covariance(found)
-    structure = Structure(schema, link, problem.fixed.null, enclosing_terms(terms, sample), family)
-    chosen = {"vcov": (vcov, "model"), "method": (method, "auto"), "solver": (solver, "auto")}
-    options = {**(options or {}), **{k: v for k, (v, usual) in chosen.items() if v != usual}}
-    if prior:
-        options["penalty"] = prior.sd
-    return _assemble(structure, design, found, vcov, options)
 
-
-def _assemble(
-    structure: Structure, design: Design, found: Estimate, vcov: str, options: dict[str, Any]
-) -> Fit:
-    problem, sample = found.integrator.problem, design.sample
-    given, used = sample.cluster_weights, problem.sample.cluster_weights
+    problem, enclosing = found.problem, enclosing_terms(terms, sample)
+    structure = Structure(schema, family, problem.terms, problem.fixed.null, enclosing)
     info = Info(
-        loglik=found.loglik * (1.0 if given is None or used is None else float(given[0] / used[0])),
+        loglik=found.loglik * weight_unit(sample),
         n_obs=count_observations(sample),
         converged=found.converged,
-        method=found.integrator.method,
+        method=found.integrator.description,
         integration_error=found.error,
-        notes=fit_notes(structure, sample, found),
+        notes=(*_aliasing(structure, sample), *found.notes, *_inexact(found.error)),
         dropped=dict(design.dropped),
         n_dropped=design.n_input - len(sample),
-        penalty=found.penalty.sd if found.penalty else None,
+        penalty=settings.penalty.sd if settings.penalty else None,
         vcov=vcov,
-        options=options,
+        options=options or {},
     )
     root = problem.jacobian(found.theta) @ found.root
-    return Fit(structure, problem.reported(found.theta), root, info, design, found)
+    return Fit(structure, problem.reported(found.theta), root, info, settings, design, found)
+
+
+def _inexact(error: float) -> list[str]:
+    note = f"Despite its corrections, integration may have moved the estimates by {error:.1f} SE."
+    return [note] if error > 0.1 else []
+
+
+def _aliasing(structure: Structure, sample: Sample) -> list[str]:
+    """One note that gives the reason for each coefficient that is not estimable."""
+    names, reasons = structure.schema.coefficient_names, []
+    if not structure.aliased:
+        return []
+    size = np.abs(sample.rows.fixed).max(axis=0)
+    for j, column in zip(structure.aliased, structure.null.T, strict=True):
+        others = [names[k] for k in range(j) if abs(column[k]) * size[k] > 1e-7 * size[j]]
+        reason = f"is collinear with {', '.join(others)}" if size[j] else "is zero in every row"
+        reasons.append(f"{names[j]} {reason}")
+    return [f"Aliased columns are not estimable, and are NaN: {'; '.join(reasons)}."]

@@ -60,3 +60,24 @@ def test_a_recoded_subset_and_its_csv_find_the_same_people(study, tmp_path):
     spelt.to_csv(tmp_path / "part.csv", index=False)
     for source in path, tmp_path / "part.csv":
         np.testing.assert_allclose(fit.predict(source, target="specific"), expected, atol=1e-9)
+
+
+def test_a_subset_coded_0_and_1_keeps_its_labels(study):
+    data, meanings, save, _, fit = study
+    part = data[data.id <= 2]
+    recoded = {name: {2 - code: m[code] for code in (1, 2)} for name, m in meanings.items()}
+    path = save("two", part.assign(id=2 - part.id, arm=2 - part.arm), recoded | SHARED)
+    expected = fit.predict(target="specific")[part.index]
+    for found in (
+        fit.predict(path, target="specific"),
+        limen.predictions(fit, path, target="specific").estimate,
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:In the new data")
+def test_one_person_without_a_label_leaves_the_others_found(study):
+    data, meanings, save, _, fit = study
+    path = save("more", data.assign(id=data.id.replace(1, 99)), meanings | SHARED)
+    found, expected = (fit.predict(source, target="specific") for source in (path, None))
+    np.testing.assert_allclose(found[9:], expected[9:], atol=1e-9)

@@ -39,10 +39,10 @@ def test_other_terms_get_the_links_only():
 def test_a_failed_model_is_a_row(monkeypatch):
     fit, real = limen.fit(*study()[::-1]), module.fit_design
 
-    def failing(design, link, **options):
+    def failing(design, link, settings, **options):
         if link.name == "cloglog":
             raise limen.LimenError("No maximum.")
-        return real(design, link, **options)
+        return real(design, link, settings, **options)
 
     monkeypatch.setattr(module, "fit_design", failing)
     table = limen.sensitivity(fit, "treated")

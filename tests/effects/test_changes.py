@@ -11,7 +11,7 @@ from limen.effects.contrasts import OBSERVED
 from limen.effects.estimands import GroupAverages, RowPredictions, level
 from limen.effects.grid import AnalysisData
 from limen.effects.targets import Target
-from limen.inference.delta import PLAIN, Estimates
+from limen.inference.delta import IDENTITY, Estimates
 
 NUMBERS = ["estimate", "std_error", "conf_low", "conf_high"]
 
@@ -66,7 +66,7 @@ def test_the_covariance_between_rows_gives_the_error_of_their_average(kind):
     np.testing.assert_allclose(means.covariance(), covariance)
     whole = AnalysisData.of(fit, new, target.terms)
     averages = GroupAverages(
-        whole, target, [[OBSERVED]], level, PLAIN, whole.grouping("treated", None)
+        whole, target, [[OBSERVED]], level, IDENTITY, whole.grouping("treated", None)
     )
     np.testing.assert_allclose(estimates(averages).covariance(), covariance)
 

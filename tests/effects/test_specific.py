@@ -9,14 +9,15 @@ from scipy.special import log_ndtr, ndtr, ndtri
 from studies import TERMS, study
 
 import limen
+from limen.results.fit import Stored
 
 NUMBERS = ["estimate", "std_error", "conf_low", "conf_high"]
 
 
 def with_known_parameters(fit):
     still = tuple(0 * moves for moves in fit.posterior_sensitivity)
-    derived = {**fit.derived, "posterior": fit.posterior, "sensitivity": still}
-    return dataclasses.replace(fit, covariance_root=0 * fit.covariance_root, derived=derived)
+    stored = Stored(posterior=fit.posterior, sensitivity=still)
+    return dataclasses.replace(fit, covariance_root=0 * fit.covariance_root, stored=stored)
 
 
 def posterior_draws(fit, data, n=2500):

@@ -80,7 +80,9 @@ def test_missing_values_are_counted_once_by_column():
 
 def test_rows_without_weight_or_trials_are_left_out():
     data = frame(n=[0, 2, 2, 2, 2, 2], w=[1, 0, 2, 3, 4, 5])
-    design = build_design("cbind(y, n - y) ~ g", data, weights="w", cluster_weights=[9] * 6)
+    design = build_design(
+        "cbind(y, n - y) ~ g", data, weights="w", cluster_weights=[9] * 6, weight_type="frequency"
+    )
     assert design.kept.tolist() == [2, 3, 4, 5]
     assert design.sample.weights.tolist() == design.data.w.tolist() == [2, 3, 4, 5]
     assert design.sample.cluster_weights.tolist() == [9] * 4
@@ -154,7 +156,7 @@ def test_random_terms():
     ]  # fmt: skip
     assert (terms[1].effects, terms[1].correlated) == (("Intercept", "log(x)"), False)
     assert (terms[3].effects, terms[3].correlated) == (("h[u]", "h[v]"), True)
-    assert (terms[5].nu, terms[5].group, terms[5].effects) == (2.5, ("g",), ("x", "k"))
+    assert (terms[5].option("nu"), terms[5].group, terms[5].effects) == (2.5, ("g",), ("x", "k"))
     labels = np.array(design.schema.levels(2))[rows[2].codes].tolist()
     assert labels == ["b:u:1", "b:v:1", "a:u:1", "a:u:2", "c:u:1", "c:v:1"]
     assert_array_equal(rows[4].codes, rows[1].codes)
@@ -201,3 +203,17 @@ def test_later_edits_of_the_frame_change_nothing():
 def test_without_a_response():
     design = build_design("cbind(a, b) ~ x + (1 | g)", frame(), response=False)
     assert np.isnan(design.sample.successes).all() and list(design.data) == ["x", "g"]
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+@pytest.mark.parametrize("copied_cells", [0, 100])
+def test_later_edits_of_a_frames_array_change_nothing(dtype, copied_cells, monkeypatch):
+    monkeypatch.setattr("limen.formula.design._COPIED_CELLS", copied_cells)
+    array = np.column_stack([Y, [128, 0, 3, 4, 5, 6], [-129, 2, 3] * 2, Y]).astype(dtype)
+    data = pd.DataFrame(array, columns=["y", "x", "z", "other"], copy=False)
+    before = data.copy(deep=True)
+    design = build_design("y ~ x + abs(z)", data)
+    assert design.source.other.tolist() == Y
+    array[:] = 7
+    pd.testing.assert_frame_equal(design.data[["x", "z"]], before[["x", "z"]])
+    assert design.source.other.tolist() == Y if copied_cells else design.source is None

@@ -89,6 +89,7 @@ def test_the_allow_list_holds_on_load():
         schema_from_json({**schema_to_json(SCHEMA), "formula": "y ~ print(x)"})
 
 
+@pytest.mark.filterwarnings("ignore:.*extrapolated")
 def test_damaged_json_gives_a_clear_error():
     rng, refused = random.Random(0), 0
     text = json.dumps(

@@ -11,8 +11,8 @@ from limen.integration.choice import choose_integrator
 
 def deviance_at(fit, j, value):
     """Maximise over the other reported parameters, using only the likelihood's values."""
-    problem = fit.estimate.integrator.problem
-    integrator, penalty = choose_integrator(problem), fit.estimate.penalty
+    problem = fit.estimate.problem
+    integrator, penalty = choose_integrator(problem), fit.estimate.objective.prior
     integrator.evaluate(fit.estimate.theta)
     integrator.refine(fit.estimate.theta, fit.estimate.root @ fit.estimate.root.T)
     kinds = [name.partition("(")[0] for name in fit.structure.names]
@@ -21,7 +21,7 @@ def deviance_at(fit, j, value):
     bounds = np.delete(bounds, j, axis=0)
 
     def loss(rest):
-        theta = problem.working(np.insert(rest, j, value))
+        theta = problem.from_reported(np.insert(rest, j, value))
         return -integrator.evaluate(theta).value - (penalty(theta).value if penalty else 0)
 
     start = np.delete(fit.parameters + 0.1 * (fit.parameters == 0), j).clip(*bounds.T)
@@ -73,7 +73,7 @@ def test_a_fields_sd_and_range(j):
     def loss(rest, limit):
         values = np.insert(rest, j, limit)
         values[3:] = np.abs(values[3:])
-        theta = found.integrator.problem.working(values)
+        theta = found.problem.from_reported(values)
         found.objective(theta)  # after a long step, propagation's first answer is rough
         return 2 * (fit.loglik - found.objective(theta).value)
 

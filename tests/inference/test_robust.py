@@ -6,7 +6,7 @@ import pytest
 from studies import INVERSE_LINKS, study
 
 import limen
-from limen.results.uncertainty import with_robust_covariance
+from limen.estimation.sandwich import with_robust_covariance
 
 NODES, MASS = np.polynomial.hermite_e.hermegauss(80)
 
@@ -46,7 +46,7 @@ def test_mixed_model(link, weighted):
         formula, data, link, cluster_weights=weight[data.g], weight_type="sampling"
     ).estimate
     found.integrator.refine(found.theta, found.root @ found.root.T)
-    root = found.integrator.problem.jacobian(found.theta) @ with_robust_covariance(found).root
+    root = found.problem.jacobian(found.theta) @ with_robust_covariance(found).root
     np.testing.assert_allclose(root @ root.T, expected, atol=3e-5)
 
 

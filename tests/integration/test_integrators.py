@@ -8,20 +8,20 @@ from scipy import special, stats
 from studies import INVERSE_LINKS, TERMS, study
 
 import limen
-from limen.families import get_link
+from limen.families import Binomial, get_link
 from limen.formula import build_design
 from limen.integration.choice import choose_integrator
 from limen.integration.problem import Problem
 from limen.integration.propagation.plain import Propagation
 from limen.integration.quadrature.rule import Rule
-from limen.terms import make_term
+from limen.terms import make_terms
 
 
 def problem_of(formula, data, link="probit"):
     design = build_design(formula, data)
-    problem = Problem.of(design.sample, get_link(link), tuple(map(make_term, design.schema.random)))
+    problem = Problem.of(design.sample, Binomial(get_link(link)), make_terms(design.schema.random))
     theta = np.concatenate(
-        [np.linspace(-0.4, 0.5, problem.rank), *(c.start(0.9) for c in problem.charts)]
+        [np.linspace(-0.4, 0.5, problem.rank), *(c.start(0.9) for c in problem.random)]
     )
     return problem, theta + 0.1 * np.sin(np.arange(len(theta)))
 
@@ -35,8 +35,8 @@ def brute_force(problem, theta, cluster):
     for rows in (np.flatnonzero(cluster == c) for c in np.unique(cluster)):
         i, j = np.meshgrid(rows, rows)
         covariance = sum(
-            chart.term.covariance(values[chart.span], term[i], term[j])
-            for chart, term in zip(problem.charts, sample.rows.terms, strict=True)
+            working.term.covariance(values[working.span], term[i], term[j])
+            for working, term in zip(problem.random, sample.rows.terms, strict=True)
         )
         variances, axes = np.linalg.eigh(covariance)
         root = axes[:, variances > 1e-10] * np.sqrt(variances[variances > 1e-10])
@@ -74,7 +74,7 @@ def test_exact_integrators_match_brute_force(terms, link):
     theta[problem.rank :] *= 0.6
     integrator = choose_integrator(problem)
     integrator.refine(theta, None)
-    assert "propagation" not in integrator.method
+    assert "propagation" not in integrator.description
     expected = brute_force(problem, theta, data.g.to_numpy())
     assert integrator.evaluate(theta).value == pytest.approx(expected, abs=2e-4)
 

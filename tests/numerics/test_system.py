@@ -5,8 +5,8 @@ import pytest
 
 from limen._numerics.sparse import Stencil, analyse
 from limen.errors import LimitError
+from limen.terms.spatial.matern import regress
 from limen.terms.spatial.ordering import earlier_neighbours, maximin_order
-from limen.terms.spatial.vecchia import regress
 
 SOLVERS = ["blocked", "sparse"]
 

@@ -53,7 +53,7 @@ def test_the_spread_follows_a_distribution_that_is_not_normal(ax):
     data, formula = study()
     fit = limen.fit(formula, data, distribution="mixture")
     bar = plot.curves(fit, "treated", at={"x": 0}, ax=ax).patches[0]
-    weight, mean, sd = fit.structure.distribution.components(fit.parameters[3:])
+    weight, mean, sd = fit.structure.mixing.components(fit.parameters[3:])
     ends = ndtri([bar.get_y(), bar.get_y() + bar.get_height()]) - fit.parameters[0]
     assert ndtr((ends[:, None] - mean) / abs(sd)) @ weight == pytest.approx([0.1, 0.9], abs=0.002)
 
@@ -155,7 +155,7 @@ def test_dollars_are_not_mathematics(ax):
         (lambda fit: plot.curves(fit, "treatd"), "Did you mean 'treated'"),
         (lambda fit: plot.curves(fit, "x", at={"treated": [0, 1]}), "one value"),
         (lambda fit: plot.curves(fit, ax="left"), "ax must be"),
-        (lambda fit: plot.map(fit), "needs an exponential"),
+        (lambda fit: plot.map(fit), "needs a field"),
         (lambda fit: plot.random_effects(fit, "site"), "Unknown term"),
         (lambda fit: plot.effects(fit.coefficients), "no column 'contrast'"),
         (lambda fit: plot.calibration("fit"), "result of limen.fit"),

@@ -148,10 +148,10 @@ def test_perfect_correlation_is_exact_and_said():
         ("(1 | row)", "one yes/no outcome"),
         ("(1 | g:same)", "never varies within"),
         ("(1 | n)", "only one level"),
-        ("(1 | g) + (1 | east)", "'g' and 'east' cannot be told apart"),
+        ("(1 | g) + (1 | east)", "for 'east' cannot be told apart"),
         ("ar1(east | g)", "only one distinct east"),
         ("(1 + n | g)", "effect 'n' is constant"),
-        ("(1 + treated | g)", "do not identify the parameters of 'g'"),
+        ("(1 + treated | g)", "not identified: the term .* for 'g'"),
     ],
 )
 def test_unidentified_terms_are_refused(terms, message):

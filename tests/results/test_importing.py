@@ -120,7 +120,7 @@ def test_aliased_coefficients():
         ({"variance_components": {"g": 1}}, "needs 3"),
         ({"variance_components": {"g": {"sd": [1, 1]}}}, "no value for correlation"),
         ({"variance_components": {"g": {"sd": [1, 1], "variance": [1, 1]}}}, "twice"),
-        ({"variance_components": {"g": {"rho": 0.5}}}, "has no rho"),
+        ({"variance_components": {"g": {"rho": 0.5}}}, "Unknown entry for 'g': 'rho'"),
         ({"variance_components": {"g": [1, -1, 0]}}, "from 0 up"),
         ({"variance_components": {"g": [1, 1, 2]}}, "between -1 and 1"),
         ({"vcov": np.eye(3)}, "Give 2 for the coefficients alone, or 5"),

@@ -28,6 +28,7 @@ def importance_sample(fit, data, new, given=None, draws=400_000):
 
 @pytest.mark.parametrize("link", ["probit", "cloglog"])
 @pytest.mark.parametrize("kind", ["intercept", "slope", "nested", "ar1", "ar1+intercept"])
+@pytest.mark.filterwarnings("ignore:In the new data")
 def test_specific_predictions_average_over_the_exact_posterior(kind, link):
     data, formula = study(kind, link, groups=300, size=6, sd=1.5, seed=1)
     data = data[(data.top > 0) | (data.t.isin([0, 1, 4]) & (data.g < 2))].copy()
@@ -85,6 +86,7 @@ def test_a_field_is_kriged_to_new_places(groups):
 
 
 @pytest.mark.parametrize("kind", TERMS)
+@pytest.mark.filterwarnings("ignore:In the new data")
 def test_unseen_groups_are_averaged_over_and_simulation_agrees(kind):
     data, formula = study(kind, "logit", groups=40, trials=3)
     fit = limen.fit(formula, data, "logit")

@@ -59,6 +59,7 @@ def assert_default_file_serves_the_population(fit, loaded, new, folder):
 
 
 @pytest.mark.parametrize("kind", [*TERMS, "none", "t", "skew", "mixture", "nonparametric"])
+@pytest.mark.filterwarnings("ignore:In the new data")
 def test_a_loaded_model_is_whole(kind, tmp_path):
     data, formula = study(kind if kind in TERMS else "intercept", groups=32, size=4, trials=6)
     options = {} if kind in [*TERMS, "none"] else {"distribution": kind}

@@ -122,6 +122,13 @@ def plain(values: ArrayLike, dtype: type = np.float64) -> NDArray[Any]:
     return array if array.flags.writeable and array.flags.aligned else array.copy()
 
 
+def frozen(array: Floats) -> Floats:
+    """A copy that cannot be written to."""
+    array = np.array(array)
+    array.flags.writeable = False
+    return array
+
+
 def product(tall: Floats, right: Floats) -> Floats:
     """`tall @ right`, in pieces for the same reason as `inner`."""
     out, step = np.empty((len(tall), right.shape[1])), max(200_000 // max(right.size, 1), 32)

@@ -58,7 +58,7 @@ def map_chunks(work: Callable[[int, int], T], bounds: Sequence[int]) -> list[T]:
     def drain() -> None:
         while not failures and (i := next(tickets)) < count:
             try:
-                results[i] = work(bounds[i], bounds[i + 1])
+                results[i] = work(bounds[i], bounds[i + 1])  # noqa: F821
             except BaseException as error:  # Ctrl-C too: it stops the other threads
                 failures.append(error)
             finished.put(i)
@@ -74,7 +74,8 @@ def map_chunks(work: Callable[[int, int], T], bounds: Sequence[int]) -> list[T]:
         finished.get()
     if failures:
         raise failures[0]
-    return [results[i] for i in range(count)]
+    del work  # a job still in the queue must not keep the caller's arrays alive
+    return [results.pop(i) for i in range(count)]
 
 
 def _serve() -> None:

@@ -45,6 +45,16 @@ def whiten(design: Floats) -> Whitening:
     return Whitening(basis, inverse, null, tuple(aliased))
 
 
+def typical_change(column: Floats, weights: Floats) -> float:
+    """The gap between the values of a two-valued column; two standard deviations of any other."""
+    low, high = column.min(), column.max()
+    if ((column == low) | (column == high)).all():
+        return float(high - low)
+    return 2 * np.sqrt(
+        np.average((column - np.average(column, weights=weights)) ** 2, weights=weights)
+    )
+
+
 def _triangle(design: Floats) -> Floats:
     """The R of a QR decomposition. The cross-product is quicker, and safe if well conditioned."""
     n, p = design.shape

@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = load(arguments.model)
     schema = model.structure.schema
     values, table = read_with_cells(
-        arguments.data, columns=schema.variables, labels=schema.label_columns
+        arguments.data, columns=schema.variables, labels=schema.label_columns, fitted=schema.forms
     )
     options = {name: getattr(arguments, name) for name in ("target", "given", "conf_level")}
     results = predictions(model, values, **options)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from limen._numerics.arrays import Bools, Floats, Ints
 
@@ -14,13 +16,17 @@ UNKNOWN_GROUP = -1
 class RandomTerm:
     """One random term, after `(1 | a/b)` has been expanded into `a` and `a:b`."""
 
-    kind: Literal["grouped", "ar1", "exponential", "matern"]
+    kind: str  # the keyword of its covariance structure
     label: str  # "id", "comm:mom", "ar1(age | id)", "exponential(x, y)"
+    text: str = field(compare=False)  # the piece of the formula that it came from
     group: tuple[str, ...]  # the grouping columns; empty for a shared series or field
-    effects: tuple[str, ...]  # names of the columns of `TermRows.values`
+    effects: tuple[str, ...] = ()  # names of the columns of `TermRows.values`
     correlated: bool = True
-    nu: float = 0.5
-    lonlat: bool = False
+    options: tuple[tuple[str, Any], ...] = ()
+
+    def option(self, name: str) -> Any:
+        """The value of an option; None if its kind has no such option."""
+        return dict(self.options).get(name)
 
 
 @dataclass(frozen=True)
@@ -69,9 +75,19 @@ class Sample:
         return len(self.rows)
 
     @property
+    def has_response(self) -> bool:
+        return not np.isnan(self.successes[0])
+
+    @property
     def weighted_trials(self) -> Floats:
         """The yes/no outcomes in each row, counting its frequency weight."""
         return self.trials if self.weights is None else self.trials * self.weights
+
+    @property
+    def outcome_weights(self) -> Floats:
+        """How many yes/no outcomes each row stands for."""
+        weights = self.weighted_trials
+        return weights if self.cluster_weights is None else weights * self.cluster_weights
 
     def subset(self, index: Ints) -> Sample:
         """Some of the rows."""

@@ -1,6 +1,7 @@
 """Text: from bytes, in one spelling where it looks the same, and as a mark of a missing value."""
 
 import unicodedata
+from collections.abc import Iterable
 
 # Unlike pandas' own list, this leaves out "None", which is a level.
 MISSING = frozenset(
@@ -28,3 +29,9 @@ def tidy_text(text: str) -> str:
 def tidy_texts(texts: list[str]) -> list[str]:
     """`tidy_text` of each, quickly."""
     return list(map(str.strip if "".join(texts).isascii() else tidy_text, texts))
+
+
+def listing(items: Iterable[object]) -> str:
+    """As in "a, b and c"."""
+    *rest, last = map(str, items)
+    return f"{', '.join(rest)} and {last}" if rest else last

@@ -17,7 +17,6 @@ from limen.diagnostics.significance import CheckResult, DoesNotApply
 from limen.formula import Rows, Sample
 from limen.model import prediction
 from limen.results.fit import Fit
-from limen.results.overview import row_weights
 from limen.results.tables import normal_quantile
 
 # Judgements, which benchmarks/checks.py tests by the checks' rates of false alarms.
@@ -31,7 +30,7 @@ def check_independence(fit: Fit) -> CheckResult:
     found = clusterings(structure, sample)
     if not found:
         raise DoesNotApply("The model has no clusters of several outcomes.")
-    fixed, p, weight = sample.rows.fixed, structure.n_coefficients, row_weights(sample)
+    fixed, p, weight = sample.rows.fixed, structure.n_coefficients, sample.outcome_weights
     centred = (fixed - fixed.mean(axis=0)).T
     least = 1e-12 * np.einsum("pn,pn->p", centred, centred)  # of a sum of squares that counts
     labels, added, expected, too_few = [], np.empty((len(fixed), 0), order="F"), 0.0, False
@@ -125,7 +124,7 @@ def check_link(fit: Fit) -> CheckResult:
         "predicted": prediction.probability(structure, fit.parameters, rows, mixture),
         "flexible": prediction.probability(structure, others, flexible, mixture),
     }
-    bins, weight = quantile_bins(eta.round(10), 12), row_weights(sample)
+    bins, weight = quantile_bins(eta.round(10), 12), sample.outcome_weights
     n = np.bincount(bins, weight)
     table = pd.DataFrame({name: np.bincount(bins, weight * x) / n for name, x in columns.items()})
     table.insert(1, "n", n.astype(int))

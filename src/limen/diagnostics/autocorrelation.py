@@ -25,7 +25,6 @@ from limen.diagnostics.significance import (
     envelope,
     max_test,
 )
-from limen.terms import Grouped, Serial
 
 # Judgements. They bear on the test's power and cost, not on its level.
 _BINS = 8
@@ -46,9 +45,9 @@ def check_correlation(reference: ReferenceSet) -> CheckResult:
         if len(distance) < 2:
             continue
         term, scores = fit.structure.terms[pairs.term], reference.scores
-        if not isinstance(term, Grouped):
+        if term.axes:
             values = fit.parameters[fit.structure.spans[pairs.term]]
-            lags = distance.round() if values[1] < 0 else distance
+            lags = term.nearest_lags(values, distance)
             decay = weight * term.correlation(values, lags)
             own = [decay * distance] + [decay] * all(c.term != pairs.term for c in reference.counts)
             scores = np.vstack([scores, np.array(own) @ correlation])
@@ -122,9 +121,9 @@ def find_neighbours(reference: ReferenceSet) -> list[Neighbours]:
     data, found = reference.data, []
     for t, term in enumerate(data.fit.structure.terms):
         rows = data.sample.rows.terms[t]
-        if isinstance(term, Serial):
-            found.append(_along(t, f"lag in {term.spec.effects[0]}", rows.codes, rows.values[:, 0]))
-        elif not isinstance(term, Grouped):
+        if term.markov:
+            found.append(_along(t, f"lag in {term.axes[0]}", rows.codes, rows.values[:, 0]))
+        elif term.axes:
             # In maximin order, the earlier neighbours are at every scale of distance.
             nodes = term.nodes(rows)
             near = term.parents(nodes.rows)[:, 1 : 2 + _MOST_PAIRS // len(nodes)]

@@ -11,14 +11,9 @@ from limen._numerics.arrays import Floats
 from limen._numerics.whitening import whiten
 from limen.diagnostics.significance import LEVEL, DoesNotApply, refuse_sampling_weights
 from limen.errors import IdentificationError
-from limen.estimation.estimate import estimate
-from limen.estimation.mixed import estimate_mixed, height
-from limen.estimation.penalty import Penalty
-from limen.integration.choice import choose_integrator
+from limen.estimation.maximum_likelihood import refit
 from limen.integration.integrator import Integrator
-from limen.integration.mixed_problem import MixedProblem
 from limen.integration.problem import Problem
-from limen.integration.quadrature.mixed import Mixing
 from limen.results.fit import Fit
 
 _ONE_STEP_ROWS = 20_000  # above which a refit is slow enough to try one Newton step first
@@ -55,33 +50,29 @@ def new_columns(fixed: Floats, columns: Floats) -> list[int]:
 
 def extend(fit: Fit, columns: Floats) -> Extension:
     """Maximise the likelihood again, from the estimates, with more fixed columns."""
-    sample, structure, options = fit.require_design().sample, fit.structure, fit.info.options
+    sample, structure = fit.require_design().sample, fit.structure
     refuse_sampling_weights(sample)
     if fit.info.imported or not fit.converged:
         raise DoesNotApply("The estimates are not known to be at the likelihood's maximum.")
     base = fit.require_estimate()
     rows = replace(sample.rows, fixed=np.hstack([sample.rows.fixed, columns]))
-    problem = Problem.of(replace(sample, rows=rows), structure.link, structure.terms)
+    problem = Problem.of(replace(sample, rows=rows), structure.family, structure.terms)
     coefficients = np.append(fit.parameters[: structure.n_coefficients], 0 * columns[0])
-    start = np.append(
-        problem.fixed.inverse @ coefficients, base.theta[base.integrator.problem.rank :]
+    start = np.append(problem.fixed.inverse @ coefficients, base.theta[base.problem.rank :])
+    penalty = fit.settings.penalty and fit.settings.penalty.with_columns(
+        columns, sample.outcome_weights
     )
-    penalty, method = Penalty.of(problem, fit.info.penalty), options.get("method", "auto")
+    objective = replace(fit.settings, penalty=penalty).objective(problem)
+    plain = problem.normal and not penalty and not base.held.any() and len(sample) > _ONE_STEP_ROWS
+    if plain and (near := _one_step(objective.integrator, start, columns.shape[1])):
+        return near
     try:
-        if family := structure.distribution:
-            found = estimate_mixed(Mixing(MixedProblem.around(problem, family)), start, penalty)
-        else:
-            integrator = choose_integrator(problem, method, options.get("solver", "auto"))
-            plain = len(sample) > _ONE_STEP_ROWS and not penalty and not base.held.any()
-            if plain and (near := _one_step(integrator, start, columns.shape[1])):
-                return near
-            found = estimate(integrator, start, penalty, warm=True)
+        found = refit(objective, start)
     except IdentificationError:
         found = None
     if found is None or not found.converged:
         raise DoesNotApply("The data cannot determine the larger model that it compares with.")
-    gain = max(height(found) - height(base), 0.0)
-    return Extension.of(2 * gain, found.integrator.problem, found.theta, found.root)
+    return Extension.of(2 * max(found.height - base.height, 0.0), problem, found.theta, found.root)
 
 
 def _one_step(integrator: Integrator, start: Floats, added: int) -> Extension | None:

@@ -30,7 +30,7 @@ def check_normality(reference: ReferenceSet) -> CheckResult:
     fit = reference.data.fit
     if not fit.structure.terms:
         raise DoesNotApply("The model has no random effects.")
-    if fit.structure.distribution:
+    if fit.structure.mixing:
         raise DoesNotApply("The model does not take the random effects to be normal.")
     counts = [each for each in reference.counts if each.spread.max() > _LEAST_SD]
     if reference.counts and not counts:

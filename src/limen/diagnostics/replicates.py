@@ -14,7 +14,6 @@ from limen.diagnostics.significance import DoesNotApply, refuse_sampling_weights
 from limen.formula import Sample, TermRows
 from limen.integration.clusters import write_out
 from limen.model import prediction
-from limen.model.simulation import simulate
 from limen.results.fit import Fit
 
 _CELLS = 4_000_000  # rows times data sets that are held as floats at once
@@ -48,7 +47,7 @@ class Replicates:
         events[:, 0] = sample.successes
         for first in range(1, count, step):
             part = events[:, first : first + step]
-            part.T[:] = simulate(fit.structure, fit.parameters, sample, part.shape[1], rng)
+            part.T[:] = fit.structure.simulate(fit.parameters, sample, part.shape[1], rng)
         return cls(fit, sample, source, events, rng)
 
     @cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from limen.diagnostics.diagnose import require_data
 from limen.effects.comparisons import avg_comparisons, avg_slopes
 from limen.effects.predictions import avg_predictions
 from limen.errors import LimenError, require_choice
-from limen.estimation.mixed_search import is_random_intercept
+from limen.estimation.maximum_likelihood import Settings
 from limen.families import get_link
 from limen.families.links import LINKS
 from limen.fitting import fit_design
 from limen.results.fit import Fit
+from limen.terms import takes_distribution
 from limen.terms.distributions import DISTRIBUTIONS
 
 _NUMBERS = ["estimate", "std_error", "conf_low", "conf_high", "p_value"]
@@ -86,7 +88,7 @@ def sensitivity(
         require_choice("distribution", name, DISTRIBUTIONS)
     own, tables = analyse(fit), []  # faults in the arguments are raised here
     models = [(link, "normal") for link in LINKS]
-    if is_random_intercept(fit.structure.terms):
+    if takes_distribution(fit.structure.terms):
         models += [
             (fit.link, name) for name in DISTRIBUTIONS[1:] if name in (*wanted, fit.distribution)
         ]
@@ -111,15 +113,12 @@ def _refit(fit: Fit, link: str, distribution: str) -> Fit:
     chosen, info = get_link(link), fit.info
     # The same prior says the same thing only on the scale of the new link's error.
     scale = (chosen.error_variance / fit.structure.link.error_variance) ** 0.5
-    integration = {k: info.options[k] for k in ("method", "solver") if k in info.options}
-    model = fit_design(
-        fit.require_design(),
-        chosen,
-        distribution=distribution,
-        vcov="robust" if info.vcov == "robust" else "model",
-        penalty=info.penalty and info.penalty * scale,
-        **(integration if distribution == "normal" else {}),
+    penalty = fit.settings.penalty and replace(
+        fit.settings.penalty, sd=fit.settings.penalty.sd * scale
     )
+    settings = replace(fit.settings if distribution == "normal" else Settings(), penalty=penalty)
+    vcov = "robust" if info.vcov == "robust" else "model"
+    model = fit_design(fit.require_design(), chosen, settings, distribution=distribution, vcov=vcov)
     if not model.converged:
         raise LimenError("The optimiser did not converge.")
     return model

@@ -13,7 +13,6 @@ from limen.effects.grid import AnalysisData
 from limen.effects.targets import require_population
 from limen.errors import LimenError
 from limen.formula import Rows
-from limen.inference import delta
 from limen.inference.delta import (
     Estimand,
     Estimates,
@@ -23,6 +22,7 @@ from limen.inference.delta import (
     row_jacobians,
 )
 from limen.model import prediction
+from limen.parameters import IDENTITY
 from limen.results.fit import Fit, require_fit
 
 
@@ -71,7 +71,7 @@ def marginal_coefficients(
     require_population(target)
     structure, p = fit.structure, fit.structure.n_coefficients
     own = sum(len(term.parameters) for term in structure.terms)
-    constant = all(term.effects == ("Intercept",) for term in structure.terms)
+    constant = all(term.intercept_only for term in structure.terms)
     normal = structure.link.normal_errors and len(fit.parameters) == p + own
     exact = not structure.terms or (normal and constant)
 
@@ -88,13 +88,13 @@ def marginal_coefficients(
     whole = by is None or isinstance(by, bool)
     if exact and whole:
         options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-        return table(numerical(fit, attenuated, delta.PLAIN), 0.0, [])
+        return table(numerical(fit, attenuated, IDENTITY), 0.0, [])
     data = AnalysisData.of(fit, newdata)
     grouping = data.grouping(by, weights)
     options, tables = IntervalOptions.of(fit, conf_level, interval, n_boot, seed), []
     if exact:
         return grouping.stack(
-            [table(numerical(fit, attenuated, delta.PLAIN), 0.0, [])] * len(grouping), 1
+            [table(numerical(fit, attenuated, IDENTITY), 0.0, [])] * len(grouping), 1
         )
     for index in grouping.members():
         rows = data.rows if len(index) == len(data.rows) else data.rows[index]
@@ -131,9 +131,9 @@ class Projection:
     def __call__(self, parameters: Floats, root: Floats | None) -> list[Estimates]:
         estimate = self._project(*self._link_scale(parameters, self.rows).T[:, :, None])[:, 0]
         if root is None:
-            return [Estimates(estimate, delta.PLAIN)]
+            return [Estimates(estimate, IDENTITY)]
         by_row = row_jacobians(self.fit, self._link_scale, parameters, root, self.rows)
-        return [Estimates(estimate, delta.PLAIN, self._project(*by_row))]
+        return [Estimates(estimate, IDENTITY, self._project(*by_row))]
 
     def error(self, parameters: Floats) -> float:
         """The most that a row's probability from the projection differs from its true one."""

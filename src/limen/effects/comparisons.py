@@ -23,12 +23,13 @@ from limen.effects.targets import Target
 from limen.errors import LimenError, require_choice, warn
 from limen.inference import delta
 from limen.inference.delta import Estimand, IntervalOptions, infer
+from limen.parameters import IDENTITY, LOG
 from limen.results.fit import Fit, require_fit
 
 COMPARISONS = {
     "difference": (difference, delta.DIFFERENCE),
-    "ratio": (ratio, delta.RATIO),
-    "odds_ratio": (odds_ratio, delta.RATIO),
+    "ratio": (ratio, LOG),
+    "odds_ratio": (odds_ratio, LOG),
 }
 _COLUMNS = "term contrast estimate std_error conf_low conf_high p_value target".split()  # noqa: SIM905
 _BATCH = 1 << 20  # numbers that a batch of averages may hold for each side: 8 MB
@@ -216,7 +217,7 @@ def _estimands(
         most = max(_BATCH // (len(grouping) * width), 1)
     runs = itertools.groupby(wanted, lambda c: (c.is_slope, AverageSlopes.takes(target, c)))
     for (is_slope, chained), alike in runs:
-        scale = delta.PLAIN if is_slope else usual
+        scale = IDENTITY if is_slope else usual
         while batch := list(itertools.islice(alike, most)):
             sides = [(contrast.low, contrast.high) for contrast in batch]
             if grouping is None:

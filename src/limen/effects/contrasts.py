@@ -17,12 +17,12 @@ from limen.data.labels import label_text
 from limen.effects.grid import ACTIVE_ROLES, AnalysisData, predictors
 from limen.errors import LimenError, require_choice, suggestion
 from limen.formula import Rows, evaluate
-from limen.formula.algebra import Term
-from limen.formula.functions import plain_name
+from limen.formula.evaluate import plain_name
+from limen.formula.matrix import Interaction
 from limen.formula.parse import Formula
 from limen.formula.random_terms import RandomPart
 from limen.formula.schema import make_rows, read_as
-from limen.formula.tree import COMPARISONS
+from limen.formula.syntax import COMPARISONS
 
 _STEP = 1e-4  # of a variable's size: truncation and rounding then both err by about 1e-8
 _PLACE_STEP = 1e-3  # longer, so that a field's change over it stands clear of kriging's nugget
@@ -63,7 +63,7 @@ class Scenario:
         needed |= {name for t in regrouped for name in schema.random[t].group}
         columns: dict[str, Any] = {name: data.variable(name)[part] for name in needed}  # type: ignore[index]
         columns[self.name] = self.values[np.zeros(n, dtype=np.int64) if self.constant else part]
-        table = evaluate.Table(columns, n, schema.memory)
+        table = evaluate.Evaluator(columns, n, schema.learned)
 
         def codes(t: int, term: RandomPart) -> Ints:
             if t in regrouped:
@@ -119,7 +119,7 @@ def _involving(formula: Formula, name: str) -> tuple[Formula, frozenset[str]]:
     return formula, frozenset(v for term in terms for v in _variables(term) & known) - {name}
 
 
-def _variables(term: Term) -> set[str]:
+def _variables(term: Interaction) -> set[str]:
     return {node.value for factor in term for node in factor.walk() if node.kind == "column"}
 
 

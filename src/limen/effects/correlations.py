@@ -19,6 +19,7 @@ from limen.formula.schema import find_columns
 from limen.inference import delta
 from limen.inference.delta import Estimates, IntervalOptions, Scale, infer, row_jacobians
 from limen.model.association import SCALES, between_rows
+from limen.parameters import FISHER
 from limen.results.fit import Fit, require_fit
 
 _ROUNDING = 1e-12  # a correlation this near to one is perfect
@@ -121,8 +122,8 @@ def correlation_estimates(fit: Fit, three: Floats, jacobians: Iterable[Floats] |
 def _correlation_scale(fit: Fit) -> Scale:
     """Fisher's scale, cut off at zero if the model's terms cannot correlate rows negatively."""
     terms = fit.structure.terms
-    signed = any(term.effects != ("Intercept",) or term.spec.kind == "ar1" for term in terms)
-    return delta.CORRELATION if signed else delta.POSITIVE_CORRELATION
+    signed = any(term.signed for term in terms)
+    return FISHER if signed else delta.POSITIVE_FISHER
 
 
 def attainable(low: Floats, high: Floats) -> dict[str, Floats]:

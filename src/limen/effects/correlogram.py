@@ -26,12 +26,10 @@ from limen.inference.delta import Estimates, IntervalOptions, infer
 from limen.model import prediction
 from limen.model.association import SCALES, between_rows, cluster_levels
 from limen.results.fit import Fit, require_fit
-from limen.terms import Grouped
 
 _FOR_VALUES, _FOR_GRADIENTS = 4000, 150  # pairs of each class at which the model is worked out
 MAX_PAIRS = 300_000  # listed for a term: an observed correlation over them errs by about 0.002
 _BINS = 15  # by default
-_RANGES = 8  # past this many ranges a field's correlation is under 0.001, and no bins are made
 BETWEEN = "(between)"
 
 
@@ -211,23 +209,23 @@ def pair_classes(
         own, span = structure.terms[t], structure.spans[t]
         if t not in chosen:
             continue
-        if not isinstance(own, Grouped):
+        if own.axes:
             places = own.places(rows[t])
             pairs = list_pairs(sample, rows[t].codes, rows[t].values if places is None else places)
             distance = own.distance(rows[t][pairs.first], rows[t][pairs.second])
-            reach = None if places is None else _RANGES * fit.parameters[span][-1]
+            reach = own.reach(fit.parameters[span])
             classes += _binned(label, pairs, distance, bins, reach)
             continue
         pairs = list_pairs(sample, rows[t].codes, None if times is None else times[:, None])
         for s, inner in enumerate(structure.terms):
             within = t in structure.enclosing[s] and s not in structure.enclosing[t]
-            if within and isinstance(inner, Grouped):
+            if within and not inner.axes:
                 pairs = pairs[rows[s].codes[pairs.first] != rows[s].codes[pairs.second]]
         if times is None:
             classes.append(PairClass(label, np.nan, pairs))
         else:
             classes += _binned(label, pairs, np.abs(times[pairs.first] - times[pairs.second]), bins)
-    if term is None and all(isinstance(own, Grouped) for own in structure.terms) and times is None:
+    if term is None and all(not own.axes for own in structure.terms) and times is None:
         pairs = list_pairs(sample, np.zeros(len(sample), dtype=np.int64))
         apart = np.all([r.codes[pairs.first] != r.codes[pairs.second] for r in rows], axis=0)
         classes.append(PairClass(BETWEEN, np.nan, pairs[apart]))

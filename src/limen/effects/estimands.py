@@ -14,7 +14,8 @@ from limen._numerics.arrays import Floats, Ints, sum_by, summing
 from limen.effects.contrasts import Contrast, Scenario, in_turn
 from limen.effects.grid import AnalysisData, Grouping
 from limen.effects.targets import Target, combined_jacobian, posterior_error
-from limen.inference.delta import PLAIN, Estimates, Scale, link_scale
+from limen.inference.delta import Estimates, link_scale
+from limen.parameters import IDENTITY, Scale
 from limen.posterior.error import PosteriorError
 
 # From each scenario's probabilities and their complements: a value, and its derivative in each.
@@ -185,7 +186,7 @@ class AverageSlopes:
             return np.vstack(sums)
 
         sums = _sum_over_rows(self.target, self.grouping, work)
-        yield Estimates(sums[:, 0], PLAIN, None if root is None else sums[:, 1:])
+        yield Estimates(sums[:, 0], IDENTITY, None if root is None else sums[:, 1:])
 
 
 def _sum_over_rows(

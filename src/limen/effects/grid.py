@@ -18,12 +18,11 @@ from limen.data.dates import days
 from limen.data.labels import Labels
 from limen.errors import DataError, LimenError, require_choice, suggestion, warn
 from limen.formula import Rows
+from limen.formula.design import read_weights
 from limen.formula.schema import find_columns, read_as
-from limen.formula.selection import read_weights
 from limen.io import read_table
 from limen.model.prediction import check_places
 from limen.results.fit import Fit, require_fit
-from limen.results.overview import row_weights
 
 ACTIVE_ROLES = frozenset({"fixed", "offset", "slope"})
 
@@ -179,7 +178,7 @@ class AnalysisData:
         """Averaging weights; zero, with a warning, for a row that lacks a value."""
         design = self.fit.require_design() if self.fitted else None
         if given is None:
-            weights = row_weights(design.sample) if design else np.ones(len(self.rows))
+            weights = design.sample.outcome_weights if design else np.ones(len(self.rows))
         elif isinstance(given, str):
             column = self.column(given, "weights=")
             weights = read_weights("weights", given, column.to_frame())[1]
@@ -259,8 +258,8 @@ def predictors(fit: Fit) -> list[str]:
 
 def read_frame(fit: Fit, newdata: Any) -> pd.DataFrame:
     """All the columns of a frame or file, with the model's labels kept as text."""
-    variables = fit.structure.schema.variables
-    return read_table(newdata, labels=[n for n, v in variables.items() if v.storage == "label"])
+    schema = fit.structure.schema
+    return read_table(newdata, labels=schema.label_columns, fitted=schema.forms)
 
 
 def beside(results: pd.DataFrame, data: pd.DataFrame, position: int | None = None) -> pd.DataFrame:

@@ -12,10 +12,10 @@ from limen.effects.grid import AnalysisData
 from limen.effects.targets import require_population
 from limen.errors import LimenError
 from limen.formula import Rows
-from limen.inference import delta
 from limen.inference.delta import IntervalOptions, infer, numerical
 from limen.liability.cells import Margins
 from limen.model.association import cluster_levels, within_clusters
+from limen.parameters import LOGIT
 from limen.results.fit import Fit, require_fit
 from limen.results.overview import average_variances, summarise_rows
 
@@ -112,7 +112,7 @@ def _icc(
         found = within_clusters(structure, parameters, variances, prevalence(parameters))
         return np.column_stack([found.liability, found.response]).ravel()
 
-    found = infer(fit, [numerical(fit, correlation, delta.SHARE)], options, boundary=True)
+    found = infer(fit, [numerical(fit, correlation, LOGIT)], options, boundary=True)
     levels, p = list(cluster_levels(structure)), np.array(prevalence(fit.parameters))
     lowest = float(Margins(p, 1 - p, p, 1 - p).correlation_bounds()[0])
     return pd.DataFrame(

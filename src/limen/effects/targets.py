@@ -19,8 +19,6 @@ from limen.model import prediction
 from limen.posterior import GaussianPosterior, Mixture, Posterior
 from limen.posterior.error import Loadings, PosteriorError
 from limen.results.fit import Fit
-from limen.results.overview import row_weights
-from limen.terms import Grouped
 from limen.terms.base import Interpolation
 
 T = TypeVar("T")
@@ -256,7 +254,7 @@ def _from_information(fit: Fit) -> GaussianPosterior:
     """Quadrature keeps no covariances between nodes; the rows' information supplies them."""
     posterior, structure = fit.posterior, fit.structure
     arguments = posterior.terms, posterior.values, posterior.nodes
-    if [(type(term), len(term.effects)) for term in structure.terms] == [(Grouped, 1)]:
+    if [(term.independent_nodes, len(term.effects)) for term in structure.terms] == [(True, 1)]:
         nothing = np.zeros(1)  # the groups are independent, as in the prior
         sites = [np.zeros(1, dtype=np.int64)], [np.ones((1, 1))]
         return GaussianPosterior.of_sites(*arguments, *sites, nothing, nothing)
@@ -274,5 +272,5 @@ def _from_information(fit: Fit) -> GaussianPosterior:
         eta += np.einsum("na,na->n", designs[t], posterior.means(t)[nodes[t]])
     p, q, density = structure.link.average_tails(eta, 0.0, 1)
     copies = 1.0 if sample.cluster_weights is None else sample.cluster_weights
-    precision = row_weights(sample) / copies * density**2 / np.maximum(p * q, 1e-300)
+    precision = sample.outcome_weights / copies * density**2 / np.maximum(p * q, 1e-300)
     return GaussianPosterior.of_sites(*arguments, nodes, designs, precision, np.zeros(len(eta)))

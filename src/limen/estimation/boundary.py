@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from limen._numerics.arrays import Bools, Floats
-from limen.errors import IdentificationError
-from limen.estimation.identification import check_finite, indistinguishable
+from limen.estimation.identification import NotIdentified, check_finite, terms_along
 from limen.integration.problem import Problem
+from limen.terms.parameterisation import DecayParameter, Parameterisation
 
 _VAGUE = 1e-4  # curvature, in working units, of a direction with no usable standard error
-_VAGUE_SHAPE = 0.02
+_VAGUE_DECAY = 0.02
 
 
 def snap(problem: Problem, theta: Floats, hessian: Floats) -> tuple[Floats, Bools]:
@@ -22,26 +22,25 @@ def snap(problem: Problem, theta: Floats, hessian: Floats) -> tuple[Floats, Bool
         gap = np.abs(theta[j] - edge)
         return (gap < 0.03) & (gap**2 * bend[j] < 1e-3)
 
-    for chart in problem.charts:
-        small, factor = negligible(chart.entries, 0.0), chart.factor(theta)
-        dead = np.array([small[chart.column == a].all() for a in range(len(factor))])
-        held[chart.entries] = dead[chart.column]
-        theta[chart.entries] *= ~dead[chart.column]
-        if chart.shape:
-            j, edge = chart.entries.stop, chart.shape.edge(chart.phi(theta))
-            if edge is not None and negligible(j, edge):
+    for working in problem.random:
+        small, factor = negligible(working.entries, 0.0), working.factor(theta)
+        dead = np.array([small[working.column == a].all() for a in range(len(factor))])
+        held[working.entries] = dead[working.column]
+        theta[working.entries] *= ~dead[working.column]
+        for j, decay in working.decay_positions.items():
+            if (edge := decay.edge(theta[j])) is not None and negligible(j, edge):
                 theta[j], held[j] = edge, True
             if dead.all():
-                theta[j], held[j] = chart.shape.starts[0], True
+                theta[j], held[j] = decay.starts[0], True
             held[j] |= not problem.bounds[0][j] < theta[j] < problem.bounds[1][j]
     return theta, held
 
 
-def hold_vague_shapes(problem: Problem, hessian: Floats, held: Bools) -> Bools:
+def hold_vague_decay(problem: Problem, hessian: Floats, held: Bools) -> Bools:
     """Also hold each range or rho along which the likelihood is flat."""
     held = held.copy()
-    for j in (chart.entries.stop for chart in problem.charts if chart.shape):
-        held[j] |= -hessian[j, j] < _VAGUE_SHAPE
+    for j in (j for working in problem.random for j in working.decay_positions):
+        held[j] |= -hessian[j, j] < _VAGUE_DECAY
     return held
 
 
@@ -57,23 +56,16 @@ def covariance_root(problem: Problem, theta: Floats, hessian: Floats, held: Bool
         check_finite(problem, theta, largest=20.0)  # a bump this faint and far out is no estimate
     for direction in directions.T[curvature < _VAGUE]:
         check_finite(problem, theta, largest=4.0)  # a plateau this far out runs on for ever
-        involved = [c for c in problem.charts if np.abs(direction[c.span]).max() > 0.05]
-        if len(involved) > 1:
-            raise indistinguishable([chart.term.label for chart in involved])
-        if involved:
-            raise IdentificationError(
-                f"The data do not identify the parameters of {involved[0].term.label!r}: the "
-                "likelihood is flat along them. Simplify the term (fewer slopes, or || for |), or "
-                "remove it."
-            )
+        if involved := terms_along(problem, direction):
+            raise NotIdentified(involved, theta)
     return directions / np.sqrt(np.maximum(np.abs(curvature), 1e-300))
 
 
 def describe(problem: Problem, theta: Floats, held: Bools) -> list[str]:
     """One plain sentence for each thing that is on a boundary or undetermined."""
     notes = []
-    for chart in problem.charts:
-        term, values, q = chart.term, chart.reported(theta), len(chart.basis)
+    for working in problem.random:
+        term, values, q = working.term, working.reported(theta), len(working.basis)
         kind = term.parameters[-1].kind
         if not values[:q].any():
             also = f", so its {kind} is not identified" if len(values) > q else ""
@@ -81,20 +73,27 @@ def describe(problem: Problem, theta: Floats, held: Bools) -> list[str]:
         elif not values[:q].all():
             zero = " and ".join(np.array(term.effects)[values[:q] == 0])
             notes.append(f"The variance of {zero} in {term.label} is estimated at zero.")
-        elif held[chart.entries].any():
+        elif held[working.entries].any():
             what = f"correlation is {values[-1]:+.0f}" if q == 2 else "effects are linearly related"
             notes.append(f"In {term.label} the estimated {what}, on the boundary.")
-        elif chart.shape and held[chart.entries.stop]:
-            if chart.shape.edge(chart.phi(theta)) == chart.phi(theta):
-                like = ": it acts as a random intercept" if values[-1] > 0 else ""
-                notes.append(
-                    f"In {term.label} the {kind} is on its boundary, {values[-1]:g}{like}."
-                )
-            else:
-                near = chart.shape.correlation(chart.phi(theta), np.array([chart.shape.unit]))[0][0]
-                how = "almost perfectly correlated" if near > 0.5 else "almost uncorrelated"
-                notes.append(
-                    f"The data do not identify the {kind} of {term.label}: its values are {how} "
-                    "at the distances observed."
-                )
+        else:
+            own = zip(working.decay_positions.items(), term.parameters[q:], strict=False)
+            notes += [_of_decay(working, theta, j, d, p.kind) for (j, d), p in own if held[j]]
     return notes
+
+
+def _of_decay(
+    working: Parameterisation, theta: Floats, j: int, decay: DecayParameter, kind: str
+) -> str:
+    label = working.term.label
+    if decay.edge(theta[j]) == theta[j]:
+        like = ": it acts as a random intercept" if (value := decay.reported(theta[j])) > 0 else ""
+        return f"In {label} the {kind} is on its boundary, {value:g}{like}."
+    near = working.correlation(theta, np.array([decay.unit]))[0][0]
+    if 0.1 < near < 0.9 and len(working.decay) > 1:
+        return f"The data do not identify the {kind} of {label}."
+    how = "almost perfectly correlated" if near > 0.5 else "almost uncorrelated"
+    return (
+        f"The data do not identify the {kind} of {label}: its values are {how} at the distances "
+        "observed."
+    )

@@ -13,19 +13,21 @@ from limen._numerics.arrays import Bools, Floats
 from limen.estimation import boundary
 from limen.estimation.identification import check_finite
 from limen.estimation.newton import Point, maximise, newton_point
-from limen.estimation.penalty import Penalty
+from limen.estimation.penalty import Objective
 from limen.estimation.search import search
 from limen.integration.integrator import Evaluation, Integrator
+from limen.integration.problem import Problem
 
-_REFINEMENTS = 6
+REFINEMENTS = 6
+_OFF_ZERO = 0.3  # a standard deviation from which the optimiser can go either way
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """A maximum in working coordinates. `root @ root.T` is the inverse information."""
 
-    integrator: Integrator
-    penalty: Penalty | None
+    problem: Problem  # the integrator's, with its terms as they are reported
+    objective: Objective
     theta: Floats
     loglik: float
     held: Bools  # on a boundary, or undetermined
@@ -34,41 +36,42 @@ class Estimate:
     error: float
     notes: tuple[str, ...]
 
-    def objective(self, theta: Floats) -> Evaluation:
-        """What was maximised: the log-likelihood, plus any penalty."""
-        return penalised(self.integrator, self.penalty, theta)
+    @property
+    def integrator(self) -> Integrator:
+        return self.objective.integrator
+
+    @property
+    def height(self) -> float:
+        """The log-likelihood, plus any penalty."""
+        return self.loglik + self.objective.prior(self.theta).value
 
     @cached_property
     def top(self) -> Evaluation:
         """The objective at `theta`. The optimiser stops a short step before it."""
         return self.objective(self.theta)
 
+    def start_nearby(self) -> Floats:
+        """Where to start a fit to data like these."""
+        off = (own.off_boundary(self.theta, self.held, _OFF_ZERO) for own in self.problem.random)
+        return np.concatenate([self.theta[: self.problem.rank], *off])
 
-def penalised(integrator: Integrator, penalty: Penalty | None, theta: Floats) -> Evaluation:
-    """The log-likelihood, plus any penalty."""
-    evaluation = integrator.evaluate(theta)
-    return evaluation + penalty(theta) if penalty else evaluation
 
-
-def estimate(
-    integrator: Integrator, start: Floats, penalty: Penalty | None = None, *, warm: bool = False
-) -> Estimate:
-    """Find the maximum from `start`. A `warm` start is taken to be near it."""
-    problem = integrator.problem
-    objective = partial(penalised, integrator, penalty)
+def find_maximum(objective: Objective, start: Floats, *, warm: bool = False) -> Estimate:
+    """The maximum for normal terms. A `warm` start is taken to be near it."""
+    integrator, problem = objective.integrator, objective.integrator.problem
     climb = partial(
         maximise, objective, bounds=problem.bounds, guard=partial(check_finite, problem)
     )
     rough = partial(climb, tolerance=0.3 * integrator.tolerance)
-    point = search(integrator, rough, start, rehearse=not warm and not penalty)
-    point, shift = refine(integrator, objective, climb, point)
-    point, held, notes = _settle(integrator, objective, climb, point)
+    point = search(integrator, rough, start, rehearse=not warm and not objective.penalty)
+    point, shift = refine(objective, climb, point)
+    point, held, notes = _settle(problem, climb, point)
     theta, hessian = point.peak, point.evaluation.hessian
     return Estimate(
-        integrator,
-        penalty,
+        problem,
+        objective,
         theta,
-        float(point.height - (penalty(theta).value if penalty else 0.0)),
+        float(point.height - objective.prior(theta).value),
         held,
         boundary.covariance_root(problem, theta, hessian, held),
         bool(point.converged),
@@ -78,8 +81,7 @@ def estimate(
 
 
 def refine(
-    integrator: Integrator,
-    objective: Callable[[Floats], Evaluation],
+    objective: Objective,
     climb: Callable[..., Point],
     point: Point,
     held: Bools | None = None,
@@ -89,8 +91,8 @@ def refine(
 
     A long step that gains nothing is followed to its end, unless `plateaus` are expected.
     """
-    problem, shift = integrator.problem, 0.0
-    for _ in range(_REFINEMENTS):
+    integrator, problem, shift = objective.integrator, objective.integrator.problem, 0.0
+    for _ in range(REFINEMENTS):
         theta, hessian = point.peak, point.evaluation.hessian
         refined = integrator.refine(theta, np.linalg.pinv(-hessian, hermitian=True).astype(float))
         evaluation = objective(theta)
@@ -110,40 +112,36 @@ def refine(
 
 
 def _settle(
-    integrator: Integrator,
-    objective: Callable[[Floats], Evaluation],
-    climb: Callable[..., Point],
-    point: Point,
+    problem: Problem, climb: Callable[..., Point], point: Point
 ) -> tuple[Point, Bools, list[str]]:
     """Put boundary estimates exactly on the boundary, and hold what the data do not determine."""
-    problem, notes = integrator.problem, list[str]()
+    notes = list[str]()
     slack = 1e-3 + point.evaluation.noise
     theta, held = boundary.snap(problem, point.peak, point.evaluation.hessian)
-    held = boundary.hold_vague_shapes(problem, point.evaluation.hessian, held)
+    held = boundary.hold_vague_decay(problem, point.evaluation.hessian, held)
     if not held.any():
         return point, held, notes
     snapped = climb(theta, held=held)
     if snapped.height < point.height - slack:
         return point, np.zeros_like(held), notes
-    for chart in problem.charts:
-        # A series or field whose shape has degenerated may only be repeating another term.
+    for working in problem.random:
+        # A series or field whose decay has degenerated may only be repeating another term.
         if (
-            chart.shape
-            and held[chart.entries.stop]
-            and theta[chart.first]
-            and len(problem.charts) > 1
+            held[list(working.decay_positions)].any()
+            and theta[working.first]
+            and problem.random[1:]
         ):
             without, also = snapped.peak.copy(), held.copy()
-            for other in problem.charts:
+            for other in problem.random:
                 also[other.entries] = False
-                without[other.first] = math.hypot(without[other.first], 0.3)
-            without[chart.first], also[chart.span] = 0.0, True
+                without[other.first] = math.hypot(without[other.first], _OFF_ZERO)
+            without[working.first], also[working.span] = 0.0, True
             simpler = climb(without, held=also)
             if simpler.height > point.height - slack:
                 theta, held = boundary.snap(problem, simpler.peak, simpler.evaluation.hessian)
                 snapped = climb(theta, held=held)
                 notes.append(
-                    f"{chart.term.label} cannot be told apart from the other random terms, which "
+                    f"{working.term.label} cannot be told apart from the other random terms, which "
                     "take its variance."
                 )
     return snapped, held, notes

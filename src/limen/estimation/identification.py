@@ -1,120 +1,306 @@
-"""Refuse random terms that the data cannot inform, before any fitting."""
+"""Whether the data can determine a model, and what to say when they cannot.
+
+Yes/no outcomes reveal each row's threshold `eta / s` and each pair's liability correlation
+`covariance / (s1 s2)`, where `s^2` is the row's variance with the link's error. They reveal
+nothing of the scales `s` themselves. A model is locally identified if those quantities have a
+Jacobian of full rank in its parameters (Rothenberg 1971). That is exact under probit. The other
+links could add only what the shape of their error shows, which no study is large enough to use.
+"""
+
+from __future__ import annotations
 
 import math
-from itertools import combinations
+from collections.abc import Sequence
 
 import numpy as np
 
-from limen._numerics.arrays import Floats, distinct, nests_within
-from limen.errors import IdentificationError
-from limen.formula import TermRows
-from limen.integration.chart import Chart
+from limen._numerics.arrays import Floats, Ints, distinct, inner, nests_within, product, sum_by
+from limen.data.sample import Rows
+from limen.data.spelling import listing
+from limen.errors import IdentificationError, LimitError, SeparationError
 from limen.integration.problem import Problem
-from limen.terms import Grouped
+from limen.terms import Parameterisation
 
 LARGEST_SD = 40.0  # in standard deviations of the link's error; half of it for series and fields
+# At one node. Rounding in Louis's identity grows as the square of the trials times the standard
+# deviation; where their product is half of this, it moves standard errors by about 1%.
+MOST_TRIALS = 1e8
+_DECISIVE = 5.0  # an effect, in standard deviations of the error, that leaves nothing to chance
+
+_ROWS = (300, 200_000)  # that are paired for each term: a few, and many if those do not suffice
+_STEP = 1e-5  # for central differences, whose error is then about 1e-10 for each pair
+_SINGULAR = 1e-6  # one informative pair gives a singular value above 1e-3
+_INVOLVED = 0.05  # of a unit direction, for a term to count as moving along it
 
 
-def check_terms(problem: Problem) -> None:
-    """Raise if a term's variance is not identified, or has no finite maximum."""
+class Separated(SeparationError):
+    """Some `columns` predict the response perfectly, perhaps only `within` a term's levels."""
+
+    def __init__(self, columns: list[int], within: str | None = None) -> None:
+        super().__init__(columns, within)
+        self.columns, self.within = columns, within
+
+
+class Unbounded(IdentificationError):
+    """The standard deviation of term `t` had reached `sd` at `theta`, and was still growing."""
+
+    def __init__(self, t: int, theta: Floats, sd: float) -> None:
+        super().__init__(t, theta, sd)
+        self.t, self.theta, self.sd = t, theta, sd
+
+
+class NotIdentified(IdentificationError):
+    """The parameters of some `terms` can move together unseen, at `theta` or else anywhere."""
+
+    def __init__(self, terms: list[int], theta: Floats | None = None) -> None:
+        super().__init__(terms, theta)
+        self.terms, self.theta = terms, theta
+
+
+def check_design(problem: Problem) -> None:
+    """Raise if no outcomes on these rows could identify the random terms."""
     sample = problem.sample
-    weights = 1.0 if sample.weights is None else sample.weights
-    all_trials, all_events = sample.trials * weights, sample.successes * weights
-    for t, (chart, rows) in enumerate(zip(problem.charts, sample.rows.terms, strict=True)):
-        term, label = chart.term, chart.term.label
-        trials, events = np.bincount(rows.codes, all_trials), np.bincount(rows.codes, all_events)
+    outcomes = sample.trials if sample.sampling else sample.weighted_trials
+    for t, (term, rows) in enumerate(zip(problem.terms, sample.rows.terms, strict=True)):
+        trials, label = np.bincount(rows.codes, outcomes), term.label
         groups = np.count_nonzero(trials)
-        if not isinstance(term, Grouped):
-            if len(problem.nodes(t)) == groups:
-                where = "each group has" if groups > 1 else "the data have"
-                raise IdentificationError(
-                    f"In {label}, {where} only one distinct {', '.join(term.spec.effects)}, so "
-                    f"its {term.parameters[-1].kind} is not identified. Use a random intercept "
-                    "instead, or remove the term."
-                )
-        elif groups < 2:
+        if term.axes and len(problem.nodes(t)) == groups:
+            raise IdentificationError(
+                f"In {label}, {'each group has' if groups > 1 else 'the data have'} only one "
+                f"distinct {', '.join(term.axes)}, so its {term.parameters[-1].kind} is not "
+                "identified. Use a random intercept instead, or remove the term."
+            )
+        if term.independent_nodes and groups < 2:
             raise IdentificationError(
                 f"{label!r} has only one level, so its variance is not identified. Remove the term."
             )
-        if (np.bincount(rows.codes, sample.trials) <= 1).all() and trials.max() <= 1:
+        if trials.max() <= 1:
             raise IdentificationError(
                 f"Each level of {label!r} has one yes/no outcome, so its variance is not "
                 "identified. Remove the term, or group by a column whose values repeat."
             )
+        weights = sample.cluster_weights
+        if weights is not None and not nests_within(rows.codes, distinct(weights)[1]):
+            raise IdentificationError(
+                f"cluster_weights vary within a level of {label!r}. Give one weight to each "
+                "outermost cluster, or use weights= for weights on rows."
+            )
+    _check_trials(problem, 0.0)
+    if problem.normal and problem.size > problem.rank + 1:
+        for count in _ROWS:
+            if not (unseen := _unseen_directions(problem, outcomes, count)).size:
+                return
+        raise NotIdentified(terms_along(problem, np.linalg.norm(unseen, axis=1)))
+
+
+def _check_trials(problem: Problem, sd: float) -> None:
+    trials, limit = problem.sample.weighted_trials, MOST_TRIALS / max(2 * sd, 1.0)
+    for t, term in enumerate(problem.terms if trials.sum() > limit else ()):
+        if (most := np.bincount(problem.nodes(t).of_row, trials).max()) > limit:
+            raise LimitError(
+                f"One level of {term.label!r} has {most:,.0f} trials, and the limit is "
+                f"{limit:,.0f}{f' at a standard deviation of {sd:.2g}' * (limit < MOST_TRIALS)}. "
+                "Its proportions are as good as exact, so analyse them with a linear mixed model."
+            )
+
+
+def check_estimate(problem: Problem, theta: Floats, root: Floats | None, penalised: bool) -> None:
+    """Raise if a maximum is no estimate. `root` is None where the optimiser did not converge."""
+    unit, p = math.sqrt(problem.link.error_variance), problem.rank
+    _check_trials(problem, math.hypot(*(theta[own.first] for own in problem.random)) / unit)
+    if problem.random and not penalised and np.linalg.norm(theta[:p]) > _DECISIVE * unit:
+        # A huge effect with a still larger standard error is separation by another name.
+        t = max(range(len(problem.terms)), key=lambda t: abs(theta[problem.random[t].first]))
+        errors = np.inf if root is None else np.linalg.norm(problem.fixed.basis @ root[:p], axis=1)
+        vague = np.abs(problem.fixed.basis @ theta[:p]) < errors
+        decisive = np.median(np.abs(_effects_within(problem, t, theta)), axis=0) > _DECISIVE * unit
+        if (vague & decisive).any():
+            raise Separated(np.flatnonzero(vague & decisive).tolist(), problem.terms[t].label)
+
+
+def check_outcomes(problem: Problem) -> None:
+    """Raise if the outcomes leave a term's variance with no finite maximum."""
+    sample = problem.sample
+    for term, rows in zip(problem.terms, sample.rows.terms, strict=True):
+        events, trials = (np.bincount(rows.codes, x) for x in (sample.successes, sample.trials))
         if "Intercept" in term.effects and ((events == 0) | (events >= trials)).all():
             raise IdentificationError(
-                f"The outcome never varies within a level of {label!r}, so its variance has no "
-                "finite maximum. Keep one row for each level and fit without this term."
+                f"The outcome never varies within a level of {term.label!r}, so its variance has "
+                "no finite maximum. Keep one row for each level and fit without this term."
             )
-        if len(term.effects) > 1:
-            _check_effects(chart, rows)
-    for a, b in combinations(range(len(problem.charts)), 2):
-        if _interchangeable(problem, a, b):
-            raise indistinguishable([problem.charts[a].term.label, problem.charts[b].term.label])
 
 
-def _interchangeable(problem: Problem, a: int, b: int) -> bool:
-    one, other = problem.charts[a].term, problem.charts[b].term
-    here, there = problem.sample.rows.terms[a], problem.sample.rows.terms[b]
-    if type(one) is not type(other) or not set(one.spec.effects) & set(other.spec.effects):
-        return False
-    if not isinstance(one, Grouped) and (one.spec.effects, one.spec.nu) != (
-        other.spec.effects,
-        other.spec.nu,
-    ):
-        return False
-    return nests_within(here.codes, there.codes) and nests_within(there.codes, here.codes)
-
-
-def indistinguishable(labels: list[str]) -> IdentificationError:
-    """The error for terms whose variances trade off freely."""
-    return IdentificationError(
-        f"The terms {' and '.join(map(repr, labels))} cannot be told apart in these data: only "
-        "their total variance is identified. Keep one of them."
-    )
-
-
-def largest_sd(problem: Problem, chart: Chart, largest: float = LARGEST_SD) -> float:
+def largest_sd(problem: Problem, working: Parameterisation, largest: float = LARGEST_SD) -> float:
     """The working standard deviation beyond which a term counts as having run away."""
-    return largest * math.sqrt(problem.link.error_variance) / (2 if chart.shape else 1)
+    return largest * math.sqrt(problem.link.error_variance) / (2 if working.decay else 1)
 
 
 def check_finite(problem: Problem, theta: Floats, largest: float = LARGEST_SD) -> None:
     """Raise once a standard deviation has run away."""
     # A series or field that outgrows the link's own error drags the other terms along with it.
-    for chart in sorted(problem.charts, key=lambda chart: chart.shape is None):
-        if (sd := np.abs(theta[chart.entries]).max()) > largest_sd(problem, chart, largest):
-            raise IdentificationError(
-                f"The variance of {chart.term.label!r} has no finite maximum: the likelihood has "
-                f"not turned down by a standard deviation of {sd:.0f}, where this term and the "
-                "covariates decide every outcome. Simplify or remove the term"
-                + (", for instance to a random intercept." if chart.shape else ".")
-            )
+    for t, working in sorted(enumerate(problem.random), key=lambda item: not item[1].decay):
+        if (sd := np.abs(theta[working.entries]).max()) > largest_sd(problem, working, largest):
+            raise Unbounded(t, theta, sd)
 
 
-def _check_effects(chart: Chart, rows: TermRows) -> None:
-    """Raise if different covariances of the effects give every group's rows the same covariance."""
-    design, q = rows.values @ chart.basis, len(chart.basis)
-    products = (np.bincount(rows.codes, a * b) for a in design.T for b in design.T)
-    sums = np.array(list(products))
-    sums /= np.linalg.norm(sums, axis=0) + 1e-300
-    fourth = np.einsum("ag,bg->ab", sums, sums).reshape(q, q, q, q)
-    a, b, c, d = chart.row[:, None], chart.column[:, None], chart.row, chart.column
-    spectrum = np.linalg.eigvalsh(fourth[a, c, b, d] + fourth[a, d, b, c])
-    if spectrum[0] < 1e-12 * spectrum[-1]:
-        raise IdentificationError(
-            f"The data do not identify the parameters of {chart.term.label!r}: its effects "
-            f"({', '.join(chart.term.effects)}) vary too little within its levels. Give slopes "
-            "only to columns that vary within a level, or write || for |."
+def terms_along(problem: Problem, direction: Floats) -> list[int]:
+    """The terms whose parameters move along a unit direction."""
+    sizes = (np.abs(direction[working.span]).max() for working in problem.random)
+    return [t for t, size in enumerate(sizes) if size > _INVOLVED]
+
+
+def _unseen_directions(problem: Problem, outcomes: Floats, count: int) -> Floats:
+    """Columns that span the changes in the terms' working parameters that outcomes cannot show."""
+    rng, rows, p = np.random.default_rng(0), problem.sample.rows, problem.rank
+    theta = np.concatenate([rng.normal(size=p), *(own.start(0.8) for own in problem.random)])
+    for working in problem.random:  # no special point, such as one with no correlations
+        theta[working.entries] += 0.2 * rng.random(len(working.row))
+    first, second = np.hstack([_pairs(own.codes, own.values, count, rng) for own in rows.terms])
+    kept = (first != second) | (outcomes[first] > 1)
+    one, two = rows[first[kept]], rows[second[kept]]
+
+    moments, slopes = _covariances(problem, theta, [(one, two), (one, one), (two, two)])
+    totals = moments[1:] + problem.link.error_variance
+    slope = slopes[:, 0] - 0.5 * moments[0] * (slopes[:, 1:] / totals).sum(axis=1)
+    unseen = _null_space((slope / np.sqrt(totals.prod(axis=0))).T)
+    if unseen.size and count == _ROWS[-1]:
+        # The thresholds stay put only if the coefficients can follow each row's change of scale.
+        (variance,), slopes = _covariances(problem, theta, [(rows, rows)])
+        design = product(rows.fixed, problem.fixed.basis)
+        eta = design @ theta[:p] + rows.offset
+        change = (slopes[:, 0] * eta / (variance + problem.link.error_variance)).T @ unseen
+        for _ in range(2):  # the design is orthonormal but for rounding
+            change -= product(design, inner(design, change) / len(design))
+        unseen = unseen @ _null_space(change / math.sqrt(len(rows)))
+    return np.pad(unseen, ((p, 0), (0, 0)))
+
+
+def _pairs(codes: Ints, values: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """Some rows that share a group: each with itself, with the next few, and with one at random."""
+    chosen = np.flatnonzero(codes <= max((codes.max() + 1) * count // len(codes), 20))
+    if len(chosen) > 2 * count:
+        chosen = rng.choice(chosen, 2 * count, replace=False)
+    near = chosen[np.lexsort([*values[chosen].T[::-1], codes[chosen]])]
+    anywhere = chosen[np.lexsort([rng.random(len(chosen)), codes[chosen]])]
+    pairs = np.hstack([[near, anywhere], *([near[: len(near) - k], near[k:]] for k in range(4))])
+    return pairs[:, codes[pairs[0]] == codes[pairs[1]]]
+
+
+def _covariances(
+    problem: Problem, theta: Floats, sides: Sequence[tuple[Rows, Rows]]
+) -> tuple[Floats, Floats]:
+    """The terms' total covariance for each of `sides`, and its derivative in each parameter."""
+
+    def of(t: int, at: Floats) -> Floats:
+        term, values = problem.terms[t], problem.random[t].reported(at)
+        return np.array([term.covariance(values, a.terms[t], b.terms[t]) for a, b in sides])
+
+    slopes = [
+        (of(t, theta + step) - of(t, theta - step)) / (2 * _STEP)
+        for t, working in enumerate(problem.random)
+        for step in _STEP * np.eye(len(theta))[working.span]
+    ]
+    return np.sum([of(t, theta) for t in range(len(problem.terms))], axis=0), np.array(slopes)
+
+
+def _null_space(jacobian: Floats) -> Floats:
+    size = jacobian.shape[1]
+    triangle = np.linalg.qr(np.vstack([jacobian, np.zeros((size, size))]), mode="r")
+    _, singular, axes = np.linalg.svd(triangle)
+    return axes[singular < _SINGULAR].T
+
+
+def explain(
+    error: IdentificationError,
+    problem: Problem,
+    formula: str,
+    names: Sequence[str],
+    penalised: bool,
+) -> IdentificationError:
+    """The error in the user's words, with a remedy."""
+    if isinstance(error, Unbounded | NotIdentified) and error.theta is not None and not penalised:
+        t = error.t if isinstance(error, Unbounded) else error.terms[0]
+        if columns := _separating_within(problem, t, error.theta):
+            error = Separated(columns, problem.terms[t].label)
+    if isinstance(error, Separated):
+        listed = ", ".join(repr(names[j]) for j in error.columns[:8])
+        listed += " and others" * (len(error.columns) > 8)
+        remedy = (
+            "a smaller penalty=" if penalised else "penalty=True (--penalty on the command line)"
         )
-
-
-def check_cluster_weights(problem: Problem) -> None:
-    """Raise unless cluster weights are constant within every group of every term."""
-    weights = problem.sample.cluster_weights
-    for chart, rows in zip(problem.charts, problem.sample.rows.terms, strict=True):
-        if weights is not None and not nests_within(rows.codes, distinct(weights)[1]):
-            raise IdentificationError(
-                f"cluster_weights vary within a level of {chart.term.label!r}. Give one weight to "
-                "each outermost cluster, or use weights= for weights on rows."
+        cause = f"The response is perfectly predicted in some or all rows by {listed} (separation)"
+        if error.within:
+            cause = (
+                f"The response is almost perfectly predicted by {listed} (separation), and the "
+                f"effects of {error.within!r} can make up the rest"
             )
+        return SeparationError(
+            f"{cause}, so the likelihood has no finite maximum. Use {remedy} to put a weak prior "
+            "on the coefficients, or drop or merge what separates."
+        )
+    if isinstance(error, Unbounded):
+        term = problem.terms[error.t]
+        return IdentificationError(
+            f"The variance of {term.label!r} has no finite maximum: the likelihood has not turned "
+            f"down by a standard deviation of {error.sd:.0f}, where this term and the covariates "
+            "decide every outcome. Simplify or remove the term"
+            + (", for instance to a random intercept." if term.axes else ".")
+        )
+    if not isinstance(error, NotIdentified):
+        return error
+    specs = (problem.terms[t].spec for t in error.terms)
+    named = listing(
+        dict.fromkeys(f"{s.text} for {s.label!r}".removesuffix(f" for {s.text!r}") for s in specs)
+    )
+    if len(error.terms) > 1:
+        cause = f"the terms {named} cannot be told apart"
+    elif error.theta is None:
+        cause = f"the term {named} has more parameters than yes/no outcomes in this design reveal"
+    else:
+        cause = f"the likelihood is flat along the parameters of the term {named}"
+    simpler = _simplified(problem, formula, error.terms)
+    return IdentificationError(f"The model is not identified: {cause}. Fit this instead: {simpler}")
+
+
+def _separating_within(problem: Problem, t: int, theta: Floats) -> list[int]:
+    """The columns that are to blame, if any are, when term `t` fails at `theta`."""
+    term, effects = problem.terms[t], _effects_within(problem, t, theta)
+    # Outcomes do vary within a lone intercept's levels, and only covariates can now do that.
+    if problem.terms[1:] or not (term.independent_nodes and term.intercept_only):
+        sd, unit = np.abs(theta[problem.random[t].entries]).max(), problem.link.error_variance**0.5
+        if effects.sum(axis=1).std() < max(sd, _DECISIVE * unit):
+            return []
+    size = effects.std(axis=0)
+    return np.flatnonzero(size > max(0.25 * size.max(initial=0.0), 1e-6)).tolist()
+
+
+def _effects_within(problem: Problem, t: int, theta: Floats) -> Floats:
+    """What each column adds to the linear predictor, less its mean in each group of term `t`."""
+    rows = problem.sample.rows
+    effects, codes = rows.fixed * (problem.fixed.basis @ theta[: problem.rank]), rows.terms[t].codes
+    sizes = np.maximum(np.bincount(codes), 1)
+    return effects - (sum_by(codes, effects, len(sizes)) / sizes[:, None])[codes]
+
+
+def _simplified(problem: Problem, formula: str, involved: list[int]) -> str:
+    """The formula with an intercept for each distinct grouping in place of the involved terms."""
+    rows, terms = problem.sample.rows.terms, problem.terms
+    texts = {terms[t].spec.text: list[str]() for t in involved}
+    kept = [t for t, term in enumerate(terms) if term.spec.text not in texts]
+    kept = [t for t in kept if terms[t].independent_nodes and "Intercept" in terms[t].effects]
+    for t, term in enumerate(terms):
+        pairs = ((rows[t].codes, rows[s].codes) for s in kept)
+        repeated = any(nests_within(a, b) and nests_within(b, a) for a, b in pairs)
+        if term.spec.text in texts and rows[t].codes.any() and not repeated:
+            quoted = (
+                g if g.replace(".", "_").isidentifier() else f"`{g}`" for g in term.spec.group
+            )
+            texts[term.spec.text].append(f"(1 | {':'.join(quoted)})")
+            kept.append(t)
+    for text, new in texts.items():
+        before, _, after = formula.partition(text)
+        if not new and before.rstrip().endswith("+"):
+            formula = before.rstrip()[:-1].rstrip() + after
+        else:
+            formula = before + (" + ".join(new) or "1") + after
+    return formula

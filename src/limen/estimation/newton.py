@@ -12,7 +12,6 @@ from limen._numerics import progress
 from limen._numerics.arrays import Bools, Floats
 from limen.integration.integrator import Evaluation
 
-Objective = Callable[[Floats], Evaluation]
 FLAT = 1e-7  # a curvature, in working units, below which nothing is learnt
 _SADDLE = 1e-3  # upward curvature that is worth leaving
 
@@ -73,7 +72,7 @@ def newton_point(
 
 
 def maximise(
-    objective: Objective,
+    objective: Callable[[Floats], Evaluation],
     theta: Floats,
     bounds: tuple[Floats, Floats],
     *,

@@ -1,53 +1,70 @@
-"""A weak normal prior on the coefficients, for separated data."""
+"""A weak normal prior on the coefficients, for separated data (Gelman et al. 2008)."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from limen._numerics.arrays import Floats
+from limen._numerics.whitening import typical_change
 from limen.errors import LimenError
-from limen.integration.integrator import Evaluation
-from limen.integration.problem import Problem
+from limen.families import Link
+from limen.integration.integrator import Evaluation, Integrator
 
-_LOGIT_SD = 2.5
+_LOGIT_SD = 2.5  # the scale that Gelman et al. recommend
 
 
 @dataclass(frozen=True)
 class Penalty:
-    """Each coefficient, times its column's typical change, has prior standard deviation `sd`.
-
-    That change is the gap between the values of a two-valued column, and two standard deviations
-    of any other. A constant column is left free.
-    """
+    """The entries of `effects @ coefficients` are independent, with standard deviation `sd`."""
 
     sd: float
-    precision: Floats  # of the working coefficients
+    effects: Floats
 
-    @classmethod
-    def of(cls, problem: Problem, penalty: object) -> Penalty | None:
-        if penalty is None or penalty is False:
-            return None
-        if penalty is True or (isinstance(penalty, str) and penalty == "weak"):
-            penalty = _LOGIT_SD * math.sqrt(3 * problem.link.error_variance) / math.pi
-        if not isinstance(penalty, int | float | np.number) or not 0 < penalty < math.inf:
-            raise LimenError(
-                f"penalty is {penalty!r}. Give True for the weak default, or the prior standard "
-                "deviation of the coefficients as a positive number."
-            )
-        sample, changes = problem.sample, []
-        mass = sample.weighted_trials
-        for column in sample.rows.fixed.T:
-            low, high = column.min(), column.max()
-            spread = np.average((column - np.average(column, weights=mass)) ** 2, weights=mass)
-            two_valued = ((column == low) | (column == high)).all()
-            changes.append(high - low if two_valued else 2 * math.sqrt(spread))
-        scaled = problem.fixed.basis * np.array(changes)[:, None] / float(penalty)
-        return cls(float(penalty), scaled.T @ scaled)
+    def with_columns(self, columns: Floats, copies: Floats) -> Penalty:
+        """The prior for a design that has these columns too, each a variable of its own."""
+        (k, p), added = self.effects.shape, columns.shape[1]
+        effects = np.pad(self.effects, (0, added))
+        effects[k:, p:] = np.diag([typical_change(column, copies) for column in columns.T])
+        return Penalty(self.sd, effects)
+
+
+def prior_sd(penalty: object, link: Link) -> float | None:
+    """The standard deviation that the argument `penalty=` asks for."""
+    if penalty is None or penalty is False:
+        return None
+    if penalty is True or (isinstance(penalty, str) and penalty == "weak"):
+        return _LOGIT_SD * math.sqrt(3 * link.error_variance) / math.pi
+    if not isinstance(penalty, int | float | np.number) or not 0 < penalty < math.inf:
+        raise LimenError(
+            f"penalty is {penalty!r}. Give True for the weak default, or the prior standard "
+            "deviation of the effects as a positive number."
+        )
+    return float(penalty)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """What is maximised: the log-likelihood, plus the log of any prior."""
+
+    integrator: Integrator
+    penalty: Penalty | None
+
+    @cached_property
+    def _precision(self) -> Floats:
+        assert self.penalty is not None
+        scaled = self.penalty.effects @ self.integrator.problem.fixed.basis / self.penalty.sd
+        return scaled.T @ scaled
+
+    def prior(self, theta: Floats) -> Evaluation:
+        hessian = np.zeros((len(theta),) * 2)
+        if self.penalty:
+            hessian[: len(self._precision), : len(self._precision)] = -self._precision
+        return Evaluation(0.5 * float(theta @ hessian @ theta), hessian @ theta, hessian)
 
     def __call__(self, theta: Floats) -> Evaluation:
-        hessian = np.zeros((len(theta),) * 2)
-        hessian[: len(self.precision), : len(self.precision)] = -self.precision
-        return Evaluation(0.5 * float(theta @ hessian @ theta), hessian @ theta, hessian)
+        evaluation = self.integrator.evaluate(theta)
+        return evaluation + self.prior(theta) if self.penalty else evaluation

@@ -16,7 +16,6 @@ from limen.estimation.estimate import Estimate
 from limen.estimation.identification import check_finite, largest_sd
 from limen.estimation.newton import maximise
 from limen.integration.integrator import Evaluation
-from limen.integration.mixed_problem import MixedProblem
 from limen.integration.problem import Problem
 
 
@@ -27,6 +26,49 @@ class _Stop(NamedTuple):
     gone: float  # and how far the quantity followed it
     root: float  # of the deviance
     theta: Floats
+
+
+def profile_limits(estimate: Estimate, index: int, conf_level: float = 0.95) -> tuple[float, float]:
+    """The lower and upper limit for entry `index` of the reported parameters."""
+    problem, theta = estimate.problem, estimate.theta
+    p, cutoff = len(problem.fixed.basis), float(ndtri(0.5 + conf_level / 2))
+    j = index - p + problem.rank
+    if index < p:
+        row = np.append(problem.fixed.basis[index], np.zeros(problem.size - problem.rank))
+        scale = float(np.linalg.norm(row @ estimate.root))
+        search = partial(walk, estimate, lambda at: float(row @ at), row, theta, scale, cutoff)
+        return search(-math.inf), search(math.inf)
+
+    working = next(working for working in problem.random if j < working.span.stop)
+    start, values = theta.copy(), working.reported(theta)
+    if not working.term.mixing:  # step off any boundary, where the slope is zero
+        start[working.entries] += (
+            0.1 * estimate.held[working.entries] * (working.row == working.column)
+        )
+    elif not values[0]:
+        start[working.span] = working.start(0.1)
+    if decay := working.decay_positions.get(j):
+        row, start[j] = np.eye(problem.size)[j], decay.from_reported(decay.reported(theta[j]))
+        scale = min(float(np.linalg.norm(estimate.root[j])) or 0.2, 0.5)
+        search = partial(walk, estimate, lambda theta: theta[j], row, start, scale, cutoff)
+        low, high = sorted(decay.limit(search(end)) for end in decay.domain)
+        return low, high
+
+    q, moving = len(working.basis), slice(working.first, working.span.stop - len(working.decay))
+
+    def limit(k: int, end: float) -> float:
+        guess = 0.1 * float(np.linalg.norm(working.basis[k])) if k < q else 0.1
+        scale = float(np.linalg.norm(working.jacobian(theta)[k] @ estimate.root[working.span]))
+        scale = min(scale, 5 * guess) if scale > 1e-4 * guess else guess
+        search = partial(walk, estimate, lambda at: working.reported(at)[k], moving, start, scale)
+        # With correlated effects the spring makes a curved valley, where a climb stops early.
+        return search(cutoff, end, values[k], 0.001 if len(working.row) > q else 0.02)
+
+    own = working.term.parameters[k := j - working.first]
+    # Beside a variance of zero every correlation fits alike, and the search would stall there.
+    if any(limit(needed, 0.0) == 0 for needed in own.needs):
+        return own.domain.low, own.domain.high
+    return limit(k, own.domain.low), limit(k, math.inf if own.is_sd else own.domain.high)
 
 
 def walk(
@@ -46,7 +88,7 @@ def walk(
     profile, so no constrained optimiser is needed. The square of `tolerance` is about the error
     in the deviance.
     """
-    problem = estimate.integrator.problem
+    problem = estimate.problem
     centre = float(quantity(theta)) if centre is None else centre
     if centre == end:
         return end
@@ -107,11 +149,11 @@ def walk(
 def _runs_away(problem: Problem, before: _Stop, here: _Stop, cutoff: float) -> bool:
     """Whether a series or field has outgrown the link's error, and at this rate will reach its
     largest variance before the cutoff. Such variances are the dearest to integrate."""
-    for chart in (chart for chart in problem.charts if chart.shape and before.reach):
+    for working in (working for working in problem.random if working.decay and before.reach):
         was, sd, most = (
-            abs(before.theta[chart.first]),
-            abs(here.theta[chart.first]),
-            largest_sd(problem, chart),
+            abs(before.theta[working.first]),
+            abs(here.theta[working.first]),
+            largest_sd(problem, working),
         )
         if sd > 0.12 * most and sd > 1.3 * was > 0.3 * sd:
             rate = max(here.root - before.root, 0.0) / math.log(sd / was)
@@ -147,53 +189,3 @@ def _spring(
         for a in steps
     ]
     return Evaluation(energy(at), gradient, hessian)
-
-
-def profile_limits(estimate: Estimate, index: int, conf_level: float = 0.95) -> tuple[float, float]:
-    """The lower and upper limit for entry `index` of the reported parameters."""
-    problem, theta = estimate.integrator.problem, estimate.theta
-    p, cutoff = len(problem.fixed.basis), float(ndtri(0.5 + conf_level / 2))
-    j = index - p + problem.rank
-    if index < p:
-        row = np.append(problem.fixed.basis[index], np.zeros(problem.size - problem.rank))
-        scale = float(np.linalg.norm(row @ estimate.root))
-        search = partial(walk, estimate, lambda at: float(row @ at), row, theta, scale, cutoff)
-        return search(-math.inf), search(math.inf)
-    if isinstance(problem, MixedProblem):
-        scale = float(np.linalg.norm(problem.jacobian(theta)[index] @ estimate.root)) or 0.1
-        start, own = theta.copy(), slice(problem.rank, problem.size)
-        centre = problem.reported(theta)[index]
-        if not centre:
-            start[own] = problem.distribution.starts(0.1)[0]
-        search = partial(
-            walk, estimate, lambda at: problem.reported(at)[index], own, start, scale, cutoff
-        )
-        return search(0.0, centre), search(math.inf, centre)
-    chart = next(chart for chart in problem.charts if j < chart.span.stop)
-    start = theta.copy()  # a step off any boundary, where the slope is zero
-    start[chart.entries] += 0.1 * estimate.held[chart.entries] * (chart.row == chart.column)
-    if chart.shape and j == chart.entries.stop:
-        row, (lowest, highest) = np.eye(problem.size)[j], chart.shape.domain
-        start[j] = chart.shape.working(chart.shape.reported(theta[j]))
-        scale = min(float(np.linalg.norm(estimate.root[j])) or 0.2, 0.5)
-        search = partial(walk, estimate, lambda theta: theta[j], row, start, scale, cutoff)
-        low, high = sorted(chart.shape.limit(search(end)) for end in (lowest, highest))
-        return low, high
-    k, q = j - chart.first, len(chart.basis)
-
-    def limit(k: int, end: float) -> float:
-        guess = 0.1 * float(np.linalg.norm(chart.basis[k])) if k < q else 0.1
-        row = problem.jacobian(theta)[index - j + chart.first + k]
-        scale = float(np.linalg.norm(row @ estimate.root))
-        scale = min(scale, 5 * guess) if scale > 1e-4 * guess else guess
-        centre, entries = chart.reported(theta)[k], chart.entries
-        search = partial(walk, estimate, lambda at: chart.reported(at)[k], entries, start, scale)
-        # With correlated effects the spring makes a curved valley, where a climb stops early.
-        return search(cutoff, end, centre, 0.001 if len(chart.row) > q else 0.02)
-
-    if k < q:
-        return limit(k, 0.0), limit(k, math.inf)
-    # Beside a variance of zero every correlation fits alike, and the search would stall there.
-    if any(limit(int(side[k - q]), 0.0) == 0 for side in np.triu_indices(q, 1)):
-        return -1.0, 1.0
-    return limit(k, -1.0), limit(k, 1.0)

@@ -28,12 +28,12 @@ def search(integrator: Integrator, climb: Climb, start: Floats, rehearse: bool) 
         found = None
         with contextlib.suppress(IdentificationError):  # only the real likelihood can say that
             if rehearsal.problem is problem:
-                found = _best_of_shapes(problem, partial(cheap, rehearsal.evaluate), start).peak
+                found = _best_of_decays(problem, partial(cheap, rehearsal.evaluate), start).peak
             else:
                 start = _from_some_rows(integrator, rehearsal, cheap, start)
         if found is not None:
             return climb(found)
-    return _best_of_shapes(problem, climb, start)
+    return _best_of_decays(problem, climb, start)
 
 
 def _from_some_rows(whole: Integrator, some: Integrator, climb: Climb, start: Floats) -> Floats:
@@ -56,21 +56,24 @@ def _from_some_rows(whole: Integrator, some: Integrator, climb: Climb, start: Fl
     return better.peak if better.converged else point.peak
 
 
-def _best_of_shapes(problem: Problem, climb: Climb, start: Floats) -> Point:
+def _best_of_decays(problem: Problem, climb: Climb, start: Floats) -> Point:
     """Climb; where a series or field comes out weak, other ranges may hold a higher maximum."""
     best = climb(start)
-    for chart in problem.charts:
+    for working in (working for working in problem.random if working.decay):
         hessian = best.evaluation.hessian
-        held, bends = snap(problem, best.peak, hessian)[1], -np.diag(hessian)[chart.span]
-        evidence = bends[0] * best.peak[chart.first] ** 2  # the information on the log of its sd
-        weak = evidence < 12.0 or bends[-1] < (12.0 if evidence < 30.0 else 2.0)
-        if chart.shape and (weak or held[chart.span].any()):
-            for phi in chart.shape.starts[1:]:
-                again, least = best.peak.copy(), 0.25 * abs(start[chart.first])
-                again[chart.span] = max(abs(again[chart.first]), least), phi
-                if phi == chart.shape.starts[-1]:  # it may do better in another term's place
-                    rival = max(problem.charts, key=lambda other: abs(again[other.first])).first
-                    again[[chart.first, rival]] = again[[rival, chart.first]]
+        held, bends = snap(problem, best.peak, hessian)[1], -np.diag(hessian)[working.span]
+        evidence = bends[0] * best.peak[working.first] ** 2  # the information on the log of its sd
+        weak = evidence < 12.0 or bends[1:].min() < (12.0 if evidence < 30.0 else 2.0)
+        if weak or held[working.span].any():
+            others = (
+                (j, d, phi) for j, d in working.decay_positions.items() for phi in d.starts[1:]
+            )
+            for j, decay, phi in others:
+                again, least = best.peak.copy(), 0.25 * abs(start[working.first])
+                again[[working.first, j]] = max(abs(again[working.first]), least), phi
+                if phi == decay.starts[-1]:  # it may do better in another term's place
+                    rival = max(problem.random, key=lambda other: abs(again[other.first])).first
+                    again[[working.first, rival]] = again[[rival, working.first]]
                 with contextlib.suppress(IdentificationError):  # a false trail
                     other = climb(again)
                     if other.converged and other.height > best.height + 1e-4:

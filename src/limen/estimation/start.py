@@ -6,17 +6,16 @@ import numpy as np
 from scipy.special import ndtri
 
 from limen._numerics.arrays import Floats
-from limen.errors import SeparationError
+from limen.estimation.identification import Separated
 from limen.estimation.moments import variance_shares
-from limen.estimation.penalty import Penalty
-from limen.integration.chart import Chart
+from limen.estimation.penalty import Objective, Penalty
 from limen.integration.independent import Independent
 from limen.integration.problem import Problem
 
 _ROWS = 4_000  # enough to show that larger data are not separated
 
 
-def starting_values(problem: Problem, names: tuple[str, ...], penalty: Penalty | None) -> Floats:
+def starting_values(problem: Problem, penalty: Penalty | None) -> Floats:
     """Working parameters with a moderate variance and about the right population averages."""
     n, coefficients = len(problem.sample), None
     if n > 3 * (enough := max(_ROWS, 40 * problem.rank)):
@@ -26,8 +25,8 @@ def starting_values(problem: Problem, names: tuple[str, ...], penalty: Penalty |
     if coefficients is None or covariance is not None:
         coefficients, covariance = _fit(problem, penalty)
     if covariance is not None:
-        raise _separation(problem, names, coefficients, covariance, penalty)
-    if not problem.charts:
+        raise Separated(_separating(problem, coefficients, covariance))
+    if not problem.random:
         return coefficients
     centre, unit = _nearest_probit(problem)
     shares, phi = variance_shares(problem, coefficients, unit**2)
@@ -37,7 +36,9 @@ def starting_values(problem: Problem, names: tuple[str, ...], penalty: Penalty |
         widen * coefficients + (1 - widen) * centre * constant,
         np.sqrt(shares) * unit * widen,
     )
-    start = np.concatenate([coefficients, *map(Chart.start, problem.charts, sds)])
+    start = np.concatenate(
+        [coefficients, *(own.start(sd) for own, sd in zip(problem.random, sds, strict=True))]
+    )
     return start if phi is None else np.append(start[:-1], phi)
 
 
@@ -52,7 +53,7 @@ def _nearest_probit(problem: Problem) -> tuple[float, float]:
 
 def _fit(problem: Problem, penalty: Penalty | None) -> tuple[Floats, Floats | None]:
     """The coefficients and, only if they diverge, their covariance."""
-    model, beta = Independent(problem), np.zeros(problem.rank)
+    objective, beta = Objective(Independent(problem), penalty), np.zeros(problem.rank)
     if not problem.rank:
         return beta, None
     if problem.sample.rows.offset.any():  # start with the offset cancelled as far as possible
@@ -60,8 +61,7 @@ def _fit(problem: Problem, penalty: Penalty | None) -> tuple[Floats, Floats | No
         beta[:] = np.linalg.lstsq(whitened, -problem.sample.rows.offset)[0]
     best, step, spread = None, 0 * beta, math.inf
     for _ in range(300):
-        trial = model.evaluate(beta + step)
-        trial = trial + penalty(beta + step) if penalty else trial
+        trial = objective(beta + step)
         if best is not None and not trial.value >= best.value - best.noise:
             step = step / 3
             continue
@@ -81,19 +81,11 @@ def _fit(problem: Problem, penalty: Penalty | None) -> tuple[Floats, Floats | No
     return beta, covariance
 
 
-def _separation(
-    problem: Problem, names: tuple[str, ...], beta: Floats, covariance: Floats, penalty: object
-) -> SeparationError:
+def _separating(problem: Problem, beta: Floats, covariance: Floats) -> list[int]:
+    """The columns whose coefficients are running away."""
     basis, spread = problem.fixed.basis, problem.sample.rows.fixed.std(axis=0)
     runaway = np.sqrt(np.abs(np.einsum("ja,ab,jb->j", basis, covariance, basis))) * spread
     size = np.abs(basis @ beta) * spread * (runaway > 1e-2 * runaway.max())
     if not size.any():
         size = np.abs(basis @ beta)
-    guilty = [name for name, s in zip(names, size, strict=True) if s >= 0.1 * size.max()]
-    listed = ", ".join(map(repr, guilty[:8])) + (" and others" if len(guilty) > 8 else "")
-    remedy = "a smaller penalty=" if penalty else "penalty=True (--penalty on the command line)"
-    return SeparationError(
-        f"The response is perfectly predicted in some or all rows by {listed} (separation), so "
-        f"the coefficients have no finite estimate. Use {remedy} to put a weak prior on them, or "
-        "drop or merge what separates."
-    )
+    return np.flatnonzero(size >= 0.1 * size.max()).tolist()

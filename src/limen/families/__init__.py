@@ -1,5 +1,8 @@
-"""The three links, each with its distribution function and its averages over a normal variable."""
+"""Families of outcomes, and the three links that they share."""
 
+from limen.families.family import Binomial, Family
 from limen.families.links import LINKS, Link, get_link
 
-__all__ = ["LINKS", "Link", "get_link"]
+FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Binomial,)}
+
+__all__ = ["FAMILIES", "LINKS", "Binomial", "Family", "Link", "get_link"]

@@ -189,6 +189,12 @@ LINKS = {
 }
 
 
+_INSTEAD = {
+    name: f'For risk {what}s, fit any link and use avg_comparisons(fit, comparison="{what}").'
+    for name, what in (("log", "ratio"), ("identity", "difference"))
+}
+
+
 def get_link(name: str | Link) -> Link:
     """The link with this name: "probit", "logit" or "cloglog".
 
@@ -199,5 +205,5 @@ def get_link(name: str | Link) -> Link:
     """
     if isinstance(name, Link):
         return name
-    require_choice("link", name, LINKS)
+    require_choice("link", name, LINKS, _INSTEAD)
     return LINKS[name]

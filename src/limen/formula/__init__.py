@@ -2,7 +2,7 @@
 
 from limen.data.sample import UNKNOWN_GROUP, RandomTerm, Rows, Sample, TermRows
 from limen.formula.design import Design, build_design
-from limen.formula.parse import Formula, parse_formula
+from limen.formula.parse import Formula, parse_formula, resolve_formula
 from limen.formula.response import code_binary
 from limen.formula.schema import Schema, Variable
 
@@ -19,4 +19,5 @@ __all__ = [
     "build_design",
     "code_binary",
     "parse_formula",
+    "resolve_formula",
 ]

@@ -4,26 +4,54 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from limen._numerics.arrays import Ints
-from limen.data.columns import Column, find_columns, read_column, without_markers
-from limen.data.labels import Labels, require_distinct
+from limen._numerics.arrays import Bools, Floats, Ints
+from limen.data.columns import Column, find_columns, missing, read_column, storage, without_markers
+from limen.data.labels import Labels, Levels, read_labels, require_distinct
 from limen.data.sample import Rows, Sample
-from limen.errors import DataError, require_choice
-from limen.formula.evaluate import Memory, Table
-from limen.formula.groups import Groups, learn_groups
-from limen.formula.parse import Formula, parse_formula
-from limen.formula.random_terms import RandomPart, group_column
-from limen.formula.response import binary_outcomes, binomial_counts, require_both_outcomes
-from limen.formula.schema import Schema, make_rows
-from limen.formula.selection import complete_rows, read_weights, select
-from limen.formula.variables import describe_variables
+from limen.errors import DataError, require_choice, suggestion, warn
+from limen.formula.evaluate import Evaluator, Learned
+from limen.formula.parse import Formula, resolve_formula
+from limen.formula.random_terms import Groups, RandomPart, group_column, learn_groups
+from limen.formula.response import Response, is_proportion, read_response
+from limen.formula.schema import Schema, describe_variables, make_rows
 
-_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+# Columns outside the formula are copied up to this many cells: 16 MB, a few milliseconds.
+_COPIED_CELLS = 2_000_000
+_WATCHED_ROWS = 200  # of larger ones, compared before use to find edits
+_WEIGHT_TYPES = (
+    'Say what the weights are. With weight_type="frequency" they count identical copies of a row '
+    'or cluster. With weight_type="sampling" they are survey weights, whose scale has no meaning. '
+    "On the command line it is --weight-type. If they are numbers of trials, write the response as "
+    "successes / trials."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class OtherColumns:
+    """The input's columns outside the formula, which an analysis may group or weight by."""
+
+    frame: pd.DataFrame
+    watched: pd.DataFrame | None = None  # some of its rows, if it is too large to be a copy
+
+    @classmethod
+    def of(cls, data: pd.DataFrame, used: list[Any]) -> OtherColumns:
+        others = np.flatnonzero([name not in used for name in data.columns.tolist()])
+        if len(data) * len(others) <= _COPIED_CELLS:
+            return cls(data.iloc[:, others].copy())
+        return cls(data.copy(deep=False), cls._some_rows(data).copy())
+
+    @staticmethod
+    def _some_rows(frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.iloc[:: max(1, len(frame) // _WATCHED_ROWS)]
+
+    def is_intact(self) -> bool:
+        return self.watched is None or self.watched.equals(self._some_rows(self.frame))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +67,13 @@ class Design:
     kept: Ints = field(repr=False)
     n_input: int
     dropped: dict[str, int]
-    columns: dict[str, Column | pd.Series] = field(repr=False)
-    source: pd.DataFrame | None = field(default=None, repr=False)  # the input; never saved
+    columns: dict[str, Column] = field(repr=False)
+    others: OtherColumns | None = field(default=None, repr=False)  # never saved
+
+    @property
+    def source(self) -> pd.DataFrame | None:
+        """The columns outside the formula, with a row for each of the input's, unless edited."""
+        return self.others.frame if self.others and self.others.is_intact() else None
 
     @cached_property
     def data(self) -> pd.DataFrame:
@@ -48,15 +81,13 @@ class Design:
         return as_frame(self.schema, self.columns, len(self.kept))
 
 
-def as_frame(schema: Schema, columns: dict[str, Column | pd.Series], n_rows: int) -> pd.DataFrame:
+def as_frame(schema: Schema, columns: dict[str, Column], n_rows: int) -> pd.DataFrame:
     """A design's columns as a frame that would be read in the same way again."""
     uses = schema.parsed.uses()
     frame: dict[str, Any] = {}
     for name, values in columns.items():
-        if isinstance(values, pd.Series):
-            frame[name] = values.reset_index(drop=True)
-        elif not isinstance(values, Labels):
-            frame[name] = values.copy()
+        if not isinstance(values, Labels):
+            frame[name] = values.astype(np.int64) if values.dtype.kind == "i" else values.copy()
         elif values.declared or values.levels.dtype == object or uses[name] != "label":
             frame[name] = pd.Categorical.from_codes(values.codes, pd.Index(values.levels))
         else:
@@ -85,7 +116,8 @@ def build_design(
     weights, cluster_weights : str or array, optional
         A column's name, or one value for each row. Rows with a weight of zero are left out.
     weight_type : {"frequency", "sampling"}, optional
-        Whether the weights count copies, or are inverse probabilities of selection.
+        Whether the weights count copies, or are inverse probabilities of selection. Beside a
+        proportion, `weights` are its trials, and need no type.
     response : bool or None
         If false, the response is not read, and the successes are NaN. If None, it is read if the
         data have it.
@@ -97,10 +129,10 @@ def build_design(
     >>> design.schema.coefficient_names, design.schema.levels(0)
     (('Intercept', 'arm[T.b]'), ('7', '9'))
     """
-    parsed = parse_formula(formula)
-    outcome, counted = parsed.response, parsed.response.calls("cbind")
-    if counted and event is not None:
-        raise DataError("event= is for a yes/no response. In cbind(), the events come first.")
+    if weight_type is not None:
+        require_choice("weight_type", weight_type, ["frequency", "sampling"])
+    parsed = resolve_formula(formula, getattr(data, "columns", None))
+    outcome = parsed.response
     if response is None:
         response = _has_response(parsed, data)
     uses = parsed.uses(response=response)
@@ -114,46 +146,62 @@ def build_design(
         columns[outcome.value] = without_markers(labels)
     given = {"weights": weights, "cluster_weights": cluster_weights}
     named = {key: read_weights(key, w, data) for key, w in given.items() if w is not None}
-    if weight_type is not None:
-        require_choice("weight_type", weight_type, ["frequency", "sampling"])
-    for name, values in named.values() if weight_type == "frequency" else ():
+    keep, dropped = _complete_rows({**dict(named.values()), **columns}, len(data))
+    for _, values in named.values():
+        keep &= values > 0
+    evaluator = _trainer(columns, found, keep)
+
+    counting, trials = dict(named), None
+    if is_proportion(outcome, evaluator if response and "weights" in named else None, event):
+        if "weights" not in named or (weight_type == "sampling" and len(named) == 1):
+            raise outcome.error(
+                "A proportion needs its trials, and nothing else, as weights= (--weights). To "
+                "weight the rows as well, write cbind(successes, failures)."
+            )
+        trials = counting.pop("weights")[1][keep]
+    copies = _copies(list(counting.values()), weight_type, keep)
+    evaluator = replace(evaluator, copies=copies)
+
+    if response:
+        read = read_response(outcome, evaluator, event, trials)
+    else:
+        unread = np.full(evaluator.n_rows, np.nan)
+        trials = np.ones(evaluator.n_rows) if trials is None else trials
+        read = Response(unread, trials, None if event is None else str(event))
+    if not (tried := read.trials > 0).all():
+        keep[keep] = tried
+        evaluator = _trainer(columns, found, keep)
+        evaluator = replace(evaluator, copies=None if copies is None else copies[tried])
+        read = Response(read.successes[tried], read.trials[tried])
+
+    schema, rows = _train(parsed, evaluator, read.event)
+    held = {name: _held(name, v, len(data), schema, rows) for name, v in evaluator.columns.items()}
+    kept_weights = {key: values[keep] for key, (_, values) in named.items()}
+    for key, (name, _) in named.items():
+        if isinstance(given[key], str):
+            held.setdefault(name, kept_weights[key])
+    own, shared = (kept_weights[key] if key in counting else None for key in given)
+    sampling = bool(counting) and weight_type == "sampling"
+    sample = Sample(rows, read.successes, read.trials, own, shared, sampling)
+    others = OtherColumns.of(data, [column.name for column in found.values()])
+    assert evaluator.kept is not None
+    return Design(schema, sample, evaluator.kept, len(data), dropped, held, others)
+
+
+def _copies(weights: list[tuple[str, Floats]], kind: str | None, keep: Bools) -> Floats | None:
+    """How many rows each kept row stands for, if the weights are frequencies."""
+    if not weights or kind == "sampling":
+        return None
+    if kind is None:
+        raise DataError(_WEIGHT_TYPES)
+    for name, values in weights:
         if (fractional := values % 1 > 0).any():
             row = fractional.argmax()
             raise DataError(
                 f"The weight {name!r} is {values[row]:.15g} in row {row + 1}, but frequency "
                 'weights count whole copies. For survey weights, give weight_type="sampling".'
             )
-    keep, dropped = complete_rows({**dict(named.values()), **columns}, len(data))
-    for _, values in named.values():
-        keep &= values > 0
-    table = _training_table(columns, keep)
-
-    event_text = None if event is None else str(event)
-    if not response:
-        successes, trials = np.full(table.n_rows, np.nan), np.ones(table.n_rows)
-    elif counted:
-        successes, trials = binomial_counts(outcome, table)
-        if not trials.all():
-            keep[keep] = tried = trials > 0
-            table = _training_table(columns, keep)
-            successes, trials = successes[tried], trials[tried]
-        require_both_outcomes(outcome, successes, trials)
-    else:
-        successes, event_text = binary_outcomes(table.labels(outcome), outcome.name, event)
-        trials = np.ones(table.n_rows)
-
-    schema, rows = _train(parsed, table, event_text)
-    kept_weights: dict[str, Any] = {key: values[keep] for key, (_, values) in named.items()}
-    held = {name: _held(values, found[name]) for name, values in table.columns.items()}
-    for key, (name, _) in named.items():
-        if isinstance(given[key], str):
-            held.setdefault(name, kept_weights[key])
-    sample = Sample(
-        rows, successes, trials, **kept_weights, sampling=bool(named) and weight_type == "sampling"
-    )
-    assert table.kept is not None
-    source = data.copy(deep=False) if _COPY_ON_WRITE else None
-    return Design(schema, sample, table.kept, len(data), dropped, held, source)
+    return np.asarray(prod(values[keep] for _, values in weights))
 
 
 def _has_response(formula: Formula, data: pd.DataFrame) -> bool:
@@ -162,35 +210,125 @@ def _has_response(formula: Formula, data: pd.DataFrame) -> bool:
     return len(found) == len(needed) and all(column.notna().any() for column in found.values())
 
 
-def _training_table(columns: dict[str, Column], keep: Any) -> Table:
-    kept = np.flatnonzero(keep)
-    return Table(select(columns, keep), len(kept), Memory(), kept)
+def _trainer(columns: dict[str, Column], found: dict[str, pd.Series], keep: Bools) -> Evaluator:
+    kept, selected = np.flatnonzero(keep), dict(_select(columns, keep))
+    declared: dict[str, Levels] = {}
+    for name, values in selected.items():
+        source, whole = found[name], columns[name]
+        if isinstance(whole, Labels):
+            declared[name] = whole.levels
+            if len(getattr(source.dtype, "categories", ())) > len(whole.levels):
+                every = pd.Series(source.cat.categories, dtype=source.dtype)
+                declared[name] = read_labels(name, every).levels
+        # True and False are read as numbers if they are text, or if some are missing.
+        elif str(source.iloc[kept[0]]).strip().lower() in ("true", "false"):
+            selected[name] = np.asarray(values, dtype=bool)
+    return Evaluator(selected, len(kept), Learned(), kept, declared=declared)
 
 
-def _train(formula: Formula, table: Table, event: str | None) -> tuple[Schema, Rows]:
+def _train(formula: Formula, evaluator: Evaluator, event: str | None) -> tuple[Schema, Rows]:
     groups = [Groups(())] * len(formula.random)
     checked: dict[str, Labels] = {}
 
     def learn(i: int, part: RandomPart) -> Ints:
         for name, node in zip(part.term.group, part.group, strict=True):
             if name not in checked:
-                checked[name] = table.labels(group_column(node))
+                checked[name] = evaluator.labels(group_column(node))
                 require_distinct(name, checked[name], declared=node.kind == "call")
         groups[i], codes = learn_groups([checked[name] for name in part.term.group])
         return codes
 
-    rows, (names, *effects) = make_rows(formula, table, learn)
+    rows, (names, *effects) = make_rows(formula, evaluator, learn)
     random = tuple(replace(p.term, effects=e) for p, e in zip(formula.random, effects, strict=True))
-    variables = describe_variables(formula, table)
+    variables = describe_variables(formula, evaluator)
     response = formula.response.name
-    schema = Schema(formula, response, event, names, random, variables, table.memory, tuple(groups))
+    schema = Schema(
+        formula, response, event, names, random, variables, evaluator.learned, tuple(groups)
+    )
     return schema, rows
 
 
-def _held(values: Column, source: pd.Series) -> Column | pd.Series:
-    """A column in a form that later edits of the user's frame cannot reach."""
+def _held(name: str, values: Column, n_input: int, schema: Schema, rows: Rows) -> Column:
+    """A column in memory that later edits of the user's frame, or its arrays, cannot reach."""
     if isinstance(values, Labels):
         return values
-    if _COPY_ON_WRITE and source.dtype == values.dtype and len(source) == len(values):
-        return source  # while this is held, pandas copies the column before changing it
-    return values if len(values) < len(source) else values.copy()
+    plain = any(
+        t[0].kind == "column" and t[0].value == name for t in schema.parsed.fixed if len(t) == 1
+    )
+    if plain and values.dtype == np.float64 and name in schema.coefficient_names:
+        return rows.fixed[:, schema.coefficient_names.index(name)]  # which costs nothing
+    if values.dtype.kind == "i":  # the narrowest signed type that holds them
+        return values.astype(np.min_scalar_type(min(-1, int(values.min()), ~int(values.max()))))
+    return values if len(values) < n_input else values.copy()
+
+
+def read_weights(argument: str, given: Any, data: pd.DataFrame) -> tuple[str, Floats]:
+    """Weights from a column's name or an array, and what to call them in messages."""
+    name = given if isinstance(given, str) else argument
+    if isinstance(given, str):
+        column = find_columns(data, [name]).get(name)
+        if column is None:
+            hint = suggestion(name, data.columns)
+            raise DataError(f"The data have no column {name!r} for {argument}=. {hint}")
+    else:
+        values = given if isinstance(given, pd.Series) else np.asarray(given, dtype=_dtype(given))
+        if values.shape != (len(data),):
+            raise DataError(
+                f"{argument}= must name a column or give one value for each of the "
+                f"{len(data):,} rows; it has the shape {values.shape}."
+            )
+        column = pd.Series(values)
+        if isinstance(given, pd.Series) and _reordered(given.index, data.index):
+            raise DataError(
+                f"{argument}= has the data's index in another order. Make it a column of the "
+                "data and give its name."
+            )
+    numbers = read_column(name, column, "number")
+    if storage(numbers) != "number":
+        raise DataError(f"The weights {name!r} are dates; give numbers.")
+    weights = np.array(numbers, dtype=np.float64)
+    if (weights < 0).any():
+        row = (weights < 0).argmax()
+        raise DataError(
+            f"The weight {name!r} is {weights[row]:g} in row {row + 1}. Weights cannot be negative."
+        )
+    return name, weights
+
+
+def _complete_rows(columns: dict[str, Column], n_rows: int) -> tuple[Bools, dict[str, int]]:
+    """Which rows have every value, and how many values each column lacks."""
+    keep, dropped = np.ones(n_rows, dtype=bool), {}
+    for name, values in columns.items():
+        mask = missing(values)
+        if mask is None:
+            continue
+        if mask.all():
+            raise DataError(f"Column {name!r} is missing in every row. Leave it out of the model.")
+        keep &= ~mask
+        dropped[name] = int(mask.sum())
+    if dropped:
+        counts = ", ".join(f"{name} ({count:,})" for name, count in dropped.items())
+        if not keep.any():
+            raise DataError(f"Every row has a missing value. Missing by column: {counts}.")
+        warn(f"Dropped {n_rows - keep.sum():,} of {n_rows:,} rows with missing values: {counts}.")
+    return keep, dropped
+
+
+def _select(columns: dict[str, Column], keep: Bools) -> dict[str, Column]:
+    """Some rows of each column, without the levels that only other rows have."""
+    if keep.all():
+        return columns
+    if not keep.any():
+        raise DataError("No rows are left: each has a weight of zero, or no trials.")
+    return {
+        name: values[keep].compact() if isinstance(values, Labels) else values[keep]
+        for name, values in columns.items()
+    }
+
+
+def _dtype(given: Any) -> type | None:
+    return object if isinstance(given, list | tuple) else None
+
+
+def _reordered(index: pd.Index, other: pd.Index) -> bool:
+    return not index.equals(other) and index.is_unique and bool(index.isin(other).all())

@@ -1,41 +1,166 @@
-"""Lay terms out as the columns of a matrix of full rank, and fill it in place."""
+"""Wilkinson's notation: from `a * (b + c) - 1` to terms, and on to a matrix of full rank."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
 
 import numpy as np
 
 from limen._numerics.arrays import Floats
-from limen.errors import DataError
-from limen.formula.algebra import Term
-from limen.formula.contrasts import Factor
-from limen.formula.evaluate import Table
-from limen.formula.limits import require_room
+from limen.errors import DataError, LimitError
+from limen.formula.evaluate import Boolean, Evaluator, Predictor
+from limen.formula.factors import CodedFactor
+from limen.formula.limits import MAX_COLUMNS, MAX_INTERACTION, require_room
+from limen.formula.syntax import Node
 from limen.formula.transforms import Basis
 
-Predictor = Floats | Basis | Factor
-# The factors of a run of columns, each with whether it has given up one column to the intercept.
-Block = dict[str, bool]
-# A column of one factor: its name, and its values in each row, or at each level of a `Factor`.
-Piece = tuple[str, Floats, Factor | None]
+Interaction = tuple[Node, ...]  # the variables that a term multiplies; none for the intercept
+Summand = tuple[bool, Node]  # whether it is added, not removed
+# The variables of a run of columns, each with whether it has given up one column to the intercept.
+Subspace = dict[str, bool]
+# A column of one variable: its name, and its values in each row, or at each level of a factor.
+NamedColumn = tuple[str, Floats, CodedFactor | None]
 
 
-def model_matrix(terms: tuple[Term, ...], table: Table) -> tuple[Floats, tuple[str, ...]]:
+def summands(node: Node, added: bool = True) -> list[Summand]:
+    """The pieces that `+` and `-` join."""
+    if node.kind == "sign" and node.value != "~":
+        return summands(node.args[0], added == (node.value == "+"))
+    if not node.joins("+", "-"):
+        return [(added, node)]
+    signed = zip(("+", *node.value), node.args, strict=True)
+    return [piece for sign, arg in signed for piece in summands(arg, added == (sign == "+"))]
+
+
+def expand(pieces: list[Summand]) -> tuple[Interaction, ...]:
+    """The terms of a sum, main effects first, with an intercept unless it is removed."""
+    return tuple(sorted(_sum(pieces, [()]), key=len))
+
+
+def identity(term: Interaction) -> frozenset[str]:
+    """What makes `a:b` and `b:a` the same term."""
+    return frozenset(factor.text for factor in term)
+
+
+def terms_of(node: Node) -> list[Interaction]:
+    """The terms of any piece, in the order written."""
+    node = node.bare
+    if node.joins("+", "-") or (node.kind == "sign" and node.value != "~"):
+        return _sum(summands(node), [])
+    if node.kind == "constant" and not isinstance(node.value, str):
+        if node.value != 1:
+            raise node.error("The only numbers that are terms are 1 and 0. Put sums inside I().")
+        return [()]
+    if node.joins("**"):
+        return _power(node)
+    if node.joins("%in%") and node.args[-1].bare.kind == "list":
+        raise node.error(f"Put a calculation inside I(), as in I({node.text}).")
+    if node.joins("*", "/", ":", "%in%"):
+        terms = terms_of(node.args[0])
+        for operator, arg in zip(node.value, node.args[1:], strict=True):
+            right = terms_of(arg)
+            if operator == ":":
+                terms = _product(terms, right)
+            elif operator == "%in%":
+                terms = _product(terms, [_merge(factor for term in right for factor in term)])
+            elif operator == "*":
+                terms = _distinct([*terms, *right, *_product(terms, right)])
+            else:
+                outer = _merge(factor for term in terms for factor in term)
+                terms = _distinct([*terms, *_product([outer], right)])
+        return terms
+    if node.joins("|", "||"):
+        raise node.error("A random term is added on its own, in brackets: y ~ x + (1 | g).")
+    if node.kind in ("chain", "sign"):
+        raise node.error(f"Put a calculation inside I(), as in I({node.text}).")
+    return [(node,)]
+
+
+def refuse_nested_intercepts(node: Node, nested: bool = False) -> None:
+    """Refuse a 0 or 1 that would not do here what it does in R: `x + (z - 1)`, `(1 + x):z`."""
+    for added, piece in summands(node):
+        piece = piece.bare
+        if nested and piece.kind == "constant" and added == (piece.value == 0):
+            raise piece.error("Remove the intercept outside any brackets, as in y ~ 0 + a * b.")
+        if piece.joins(":", "/", "%in%") and any(() in terms_of(arg) for arg in piece.args):
+            raise piece.error("Leave the 1 out of this product, and add the terms that you want.")
+        if piece.joins("|", "||"):
+            refuse_nested_intercepts(piece.args[0].bare)
+        elif piece.kind in ("chain", "sign"):
+            sum_ = piece.kind == "sign" or piece.joins("+", "-")
+            for arg in [piece] if sum_ else piece.args:
+                refuse_nested_intercepts(arg, nested=True)
+
+
+def _sum(pieces: list[Summand], start: list[Interaction]) -> list[Interaction]:
+    terms = {identity(term): term for term in start}
+    for added, node in pieces:
+        zero = node.bare.kind == "constant" and node.bare.value == 0
+        for term in [()] if zero else terms_of(node):
+            if added != zero:
+                terms.setdefault(identity(term), term)
+            else:
+                terms.pop(identity(term), None)
+        _require_few(len(terms))
+    return list(terms.values())
+
+
+def _power(node: Node) -> list[Interaction]:
+    base, order = terms_of(node.args[0]), node.args[1].bare
+    if len(base) < 2:  # R reads x^2 as plain x, which is never what was meant
+        raise node.error(f"To raise a column to a power, write I({node.text}).")
+    if order.kind != "constant" or not isinstance(order.value, int) or order.value < 1:
+        raise order.error("The order of interactions must be a whole number, as in (a + b + c)^2.")
+    terms = base
+    for _ in range(min(order.value, len(base)) - 1):
+        terms = _product(terms, base)
+    return terms
+
+
+def _product(left: list[Interaction], right: list[Interaction]) -> list[Interaction]:
+    return _distinct(_merge(a + b) for a in left for b in right)
+
+
+def _merge(factors: Iterable[Node]) -> Interaction:
+    term = tuple({factor.text: factor for factor in factors}.values())
+    if len(term) > MAX_INTERACTION:
+        raise LimitError(
+            f"An interaction in the formula joins {len(term)} variables; "
+            f"the limit is {MAX_INTERACTION}."
+        )
+    return term
+
+
+def _distinct(terms: Iterable[Interaction]) -> list[Interaction]:
+    found: dict[frozenset[str], Interaction] = {}
+    for term in terms:
+        found.setdefault(identity(term), term)
+        _require_few(len(found))
+    return list(found.values())
+
+
+def _require_few(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise LimitError(f"The formula expands to more than {MAX_COLUMNS:,} terms, the limit.")
+
+
+def model_matrix(
+    terms: tuple[Interaction, ...], evaluator: Evaluator
+) -> tuple[Floats, tuple[str, ...]]:
     """The matrix for some terms, stored by column, and the names of its columns."""
     nodes = {node.text: node for term in terms for node in term}
-    values = {text: table.predictor(node) for text, node in nodes.items()}
-    blocks = list(_blocks(terms, values))
-    widths = [prod(_width(values[text]) - less for text, less in b.items()) for b in blocks]
-    if blocks:
-        require_room(table.n_rows, sum(widths), ":".join(blocks[np.argmax(widths)]) or "1")
+    values = {text: evaluator.predictor(node) for text, node in nodes.items()}
+    subspaces = list(_subspaces(terms, values))
+    widths = [prod(_width(values[text]) - less for text, less in b.items()) for b in subspaces]
+    if subspaces:
+        require_room(evaluator.n_rows, sum(widths), ":".join(subspaces[np.argmax(widths)]) or "1")
 
-    matrix = np.empty((table.n_rows, sum(widths)), order="F")
+    matrix = np.empty((evaluator.n_rows, sum(widths)), order="F")
     names: list[str] = []
-    for block in blocks:
-        pieces = [_pieces(nodes[text].name, values[text], less) for text, less in block.items()]
+    for subspace in subspaces:
+        pieces = [_pieces(nodes[text].name, values[text], less) for text, less in subspace.items()]
         for backwards in product(*reversed(pieces)):  # the first factor varies fastest
             name = ":".join(piece[0] for piece in reversed(backwards)) or "Intercept"
             _fill(matrix[:, len(names)], backwards, name)
@@ -46,7 +171,7 @@ def model_matrix(terms: tuple[Term, ...], table: Table) -> tuple[Floats, tuple[s
     return matrix, tuple(names)
 
 
-def _blocks(terms: tuple[Term, ...], values: dict[str, Predictor]) -> Iterator[Block]:
+def _subspaces(terms: tuple[Interaction, ...], values: dict[str, Predictor]) -> Iterator[Subspace]:
     """Code each term so that it adds just what the terms before it do not span.
 
     A factor spans its contrasts and a constant, so an interaction spans one part for each
@@ -64,8 +189,8 @@ def _blocks(terms: tuple[Term, ...], values: dict[str, Predictor]) -> Iterator[B
         yield from _rejoin(new)
 
 
-def _rejoin(parts: list[Block]) -> list[Block]:
-    joined: list[Block] = []
+def _rejoin(parts: list[Subspace]) -> list[Subspace]:
+    joined: list[Subspace] = []
     for part in sorted(parts, key=len):
         while pair := _smaller_partner(part, joined):
             joined.remove(pair[0])
@@ -74,8 +199,8 @@ def _rejoin(parts: list[Block]) -> list[Block]:
     return joined
 
 
-def _smaller_partner(part: Block, others: list[Block]) -> tuple[Block, str] | None:
-    """A block that lacks only one of the part's reduced factors, and that factor."""
+def _smaller_partner(part: Subspace, others: list[Subspace]) -> tuple[Subspace, str] | None:
+    """A subspace that lacks only one of the part's reduced factors, and that factor."""
     for other in others:
         if len(other) == len(part) - 1 and other.items() <= part.items():
             (extra,) = part.keys() - other.keys()
@@ -85,26 +210,32 @@ def _smaller_partner(part: Block, others: list[Block]) -> tuple[Block, str] | No
 
 
 def _spans_intercept(value: Predictor) -> bool:
-    return isinstance(value, Factor) or (isinstance(value, Basis) and value.spans_intercept)
+    return isinstance(value, CodedFactor | Boolean) or (
+        isinstance(value, Basis) and value.spans_intercept
+    )
 
 
 def _width(value: Predictor) -> int:
-    if isinstance(value, Factor):
+    if isinstance(value, CodedFactor):
         return len(value.levels)
-    return len(value.columns) if isinstance(value, Basis) else 1
+    return len(value.columns) if isinstance(value, Basis) else 1 + isinstance(value, Boolean)
 
 
-def _pieces(name: str, value: Predictor, reduced: bool) -> list[Piece]:
-    if isinstance(value, Factor):
+def _pieces(name: str, value: Predictor, reduced: bool) -> list[NamedColumn]:
+    if isinstance(value, CodedFactor):
         suffixes, coding = value.coding(reduced)
         return [(name + suffix, row, value) for suffix, row in zip(suffixes, coding, strict=True)]
     if isinstance(value, Basis):
         columns = list(value.columns.items())[reduced:]
         return [(f"{name}[{key}]", column, None) for key, column in columns]
+    if isinstance(value, Boolean):
+        if reduced:
+            return [(name, value.values, None)]
+        return [(f"{name}[False]", 1 - value.values, None), (f"{name}[True]", value.values, None)]
     return [(name, value, None)]
 
 
-def _fill(column: Floats, pieces: tuple[Piece, ...], name: str) -> None:
+def _fill(column: Floats, pieces: tuple[NamedColumn, ...], name: str) -> None:
     if not pieces:
         column[:] = 1.0
     for i, (_, values, factor) in enumerate(pieces):

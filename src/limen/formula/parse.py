@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from limen.data.columns import USES, Use
+from limen.data.columns import USES, Use, locate
+from limen.data.spelling import tidy_text
 from limen.errors import FormulaError, suggestion
-from limen.formula.algebra import Summand, Term, expand, summands
-from limen.formula.functions import columns_used, options
+from limen.formula.evaluate import columns_used
+from limen.formula.matrix import Interaction, Summand, expand, refuse_nested_intercepts, summands
 from limen.formula.random_terms import (
     RandomPart,
     group_column,
     is_random,
+    random_calls,
     random_parts,
     refuse_repeats,
+    refuse_stray_bars,
 )
-from limen.formula.syntax import parse_tree
-from limen.formula.tree import Node
+from limen.formula.response import RESPONSE_CALLS, response_parts
+from limen.formula.syntax import Node, parse_tree, spell_column
 
 Role = Literal["response", "fixed", "offset", "slope", "time", "coordinate", "group"]
-_ROLES: dict[str, Role] = {"grouped": "slope", "ar1": "time"}
+_R_CONSTANTS = {"T": "TRUE", "F": "FALSE", "pi": "np.pi"}
 
 
 class Mention(NamedTuple):
@@ -39,7 +42,7 @@ class Formula:
 
     text: str
     response: Node
-    fixed: tuple[Term, ...]
+    fixed: tuple[Interaction, ...]
     offsets: tuple[Node, ...]
     random: tuple[RandomPart, ...]
     mentions: tuple[Mention, ...]
@@ -76,8 +79,50 @@ class Formula:
                 raise node.error(f"The data have no column {node.value!r}. {hint}")
 
 
+def resolve_formula(text: str, header: Iterable[object] | None = None) -> Formula:
+    """Read a formula that a user wrote for a table with this header.
+
+    The result's text no longer depends on the table: `.` is spelt out, and so are R's `T`, `F`
+    and `pi` unless they are columns. Without a header they are all left as columns, for a file
+    to be searched for. Spellings that would not mean what they do in R are refused.
+
+    Examples
+    --------
+    >>> resolve_formula("y ~ . + I(T * pi)", ["y", "T", "dose (mg)"]).text
+    'y ~ (T + `dose (mg)`) + I(T * np.pi)'
+    """
+    tree = _formula_tree(text)
+    refuse_stray_bars(tree)
+    names = [".", *_R_CONSTANTS] if header is None else [tidy_text(str(name)) for name in header]
+    found = list(_columns(tree))
+    columns = {*names, *(node.value for node, computed in found if not computed)}
+    for node, computed in reversed(found):
+        spelt = text[node.start : node.end]
+        if spelt == ".":
+            if computed or node.start < tree.args[0].end:
+                raise node.error("'.' stands for the other columns only as a term: y ~ . - id.")
+            response = [each.value for each, _ in _columns(tree.args[0])]
+            taken = {i for places in locate(names, response).values() for i in places}
+            others = [spell_column(name) for i, name in enumerate(names) if name and i not in taken]
+            spelt = f"({' + '.join(others) or 1})"
+        elif spelt in _R_CONSTANTS and spelt not in columns:
+            spelt = _R_CONSTANTS[spelt]
+        text = text[: node.start] + spelt + text[node.end :]
+    formula = parse_formula(text)
+    refuse_nested_intercepts(_right_side(_formula_tree(text)))
+    return formula
+
+
+def _columns(node: Node, computed: bool = False) -> Iterator[tuple[Node, bool]]:
+    """The names in a tree from left to right, each with whether it is inside a calculation."""
+    if node.kind == "column":
+        yield node, computed
+    for arg in node.args:
+        yield from _columns(arg, computed or node.kind == "call" or node.value == "{")
+
+
 def parse_formula(text: str) -> Formula:
-    """Parse a formula and check it against the allow-list, without any data.
+    """Parse a resolved or saved formula and check it against the allow-list, without any data.
 
     Examples
     --------
@@ -85,25 +130,34 @@ def parse_formula(text: str) -> Formula:
     >>> formula.columns, formula.label_columns
     (('y', 'dose', 'clinic', 'patient'), ('clinic', 'patient'))
     """
+    return _parse(_formula_tree(text))
+
+
+def _formula_tree(text: str) -> Node:
     if not isinstance(text, str):
         raise FormulaError(
             f"The formula must be text such as 'y ~ x + (1 | g)', not {type(text).__name__}."
         )
-    return _parse(text)
+    tree = _cached_tree(text)
+    if not tree.joins("~") or len(tree.args) != 2:
+        raise tree.error("A formula is a response, one '~', then terms: y ~ x + (1 | g).")
+    return tree
+
+
+_cached_tree = lru_cache(maxsize=128)(parse_tree)
+
+
+def _right_side(tree: Node) -> Node:
+    return tree.args[1].bare if tree.args[1].bare.joins("+") else tree.args[1]
 
 
 @lru_cache(maxsize=128)
-def _parse(text: str) -> Formula:
-    tree = parse_tree(text)
-    if not tree.joins("~") or len(tree.args) != 2:
-        raise tree.error("A formula is a response, one '~', then terms: y ~ x + (1 | g).")
+def _parse(tree: Node) -> Formula:
     response = tree.args[0].bare
     fixed: list[Summand] = []
     offsets: list[Node] = []
     random: list[RandomPart] = []
-    for added, node in summands(
-        tree.args[1].bare if tree.args[1].bare.joins("+") else tree.args[1]
-    ):
+    for added, node in summands(_right_side(tree)):
         if not (is_random(node) or node.bare.calls("offset")):
             fixed.append((added, node))
         elif not added:
@@ -111,7 +165,7 @@ def _parse(text: str) -> Formula:
         elif is_random(node):
             random += random_parts(node)
         else:
-            options(node.bare, ())
+            node.bare.options(())
             offset = node.bare.args[0]
             if any(offset.text == other.text for other in offsets):
                 raise node.error("This offset is given twice.")
@@ -119,34 +173,24 @@ def _parse(text: str) -> Formula:
     refuse_repeats(random)
     terms = expand(fixed)
 
-    mentions = _response_mentions(response)
+    parts, use = response_parts(response)
+    mentions = _mentions(parts, "response", use)
     mentions += _mentions([factor for term in terms for factor in term], "fixed", "any")
     mentions += _mentions(offsets, "offset", "number")
     for part in random:
-        role = _ROLES.get(part.term.kind, "coordinate")
         values = [factor for term in part.values for factor in term]
-        mentions += _mentions(values, role, "any" if role == "slope" else "number")
+        mentions += _mentions(values, part.role, part.use)
         mentions += _mentions([group_column(factor) for factor in part.group], "group", "label")
     for node, role, _ in mentions:
         if role != "response" and response.kind == "column" and node.value == response.value:
             raise node.error(f"The response {node.value!r} cannot also be a predictor.")
-    return Formula(text, response, terms, tuple(offsets), tuple(random), tuple(mentions))
-
-
-def _response_mentions(response: Node) -> list[Mention]:
-    if response.calls("cbind"):
-        if len(response.args) != 2:
-            raise response.error("cbind() takes two counts: cbind(successes, failures).")
-        return _mentions(list(response.args), "response", "number")
-    if response.joins("+", "-", "*", "/", "|"):
-        raise response.error("The response is one yes/no column, or cbind(successes, failures).")
-    return _mentions([response], "response", "label")
+    return Formula(tree.source, response, terms, tuple(offsets), tuple(random), tuple(mentions))
 
 
 def _mentions(nodes: list[Node], role: Role, use: Use) -> list[Mention]:
     mentions = []
     for node in dict.fromkeys(nodes):
-        found = columns_used(node, use)
+        found = columns_used(node, use, ("offset", *random_calls(), *RESPONSE_CALLS))
         if not found and role != "offset":
             raise node.error("This names no column. Backticks, not quotes, go about a name.")
         mentions += [Mention(column, role, how) for column, how in found]

@@ -1,16 +1,39 @@
-"""Read the random terms of a formula: bars, series and fields."""
+"""Random terms: how bars, series and fields are written, and what each needs from the rows."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from limen.data.sample import RandomTerm
-from limen.errors import suggestion
-from limen.formula.algebra import Term, expand, identity, summands, terms_of
-from limen.formula.functions import FACTORS, columns_used, literal
-from limen.formula.tree import Node
+import numpy as np
 
-_OPTIONS = {"ar1": (), "exponential": ("lonlat",), "matern": ("nu", "lonlat")}
+from limen._numerics.arrays import Floats, Ints
+from limen.data.columns import Use
+from limen.data.dates import refuse_packed_dates
+from limen.data.labels import Labels, Levels, match, number_distinct, require_unlike, texts
+from limen.data.sample import UNKNOWN_GROUP, RandomTerm
+from limen.errors import DataError, suggestion
+from limen.formula.evaluate import Evaluator, columns_used, plain_name
+from limen.formula.factors import FACTORS, CodedFactor
+from limen.formula.matrix import Interaction, expand, identity, model_matrix, summands, terms_of
+from limen.formula.syntax import Node
+from limen.terms import KINDS, make_terms
+
+_BARS = "grouped"  # the kind that a bar stands for; every other is written as a call
+_CORRELATED = {"us": True, "diag": False}  # glmmTMB's names for one bar and two
+# The nearest thing to each of glmmTMB's other covariance structures.
+_INSTEAD = {
+    "exp": "exponential(x, y | g), with the coordinates as numbers",
+    "ou": "exponential(t | g), with the time as a number",
+    "mat": "matern(x, y | g), with the coordinates as numbers",
+    "gau": "matern(x, y, nu=2.5 | g), the smoothest field",
+    "homdiag": "(1 | g:f)",
+    "homcs": "(1 | g/f)",
+    **dict.fromkeys(("cs", "rr"), "us(0 + f | g), or (1 | g/f) for one variance and correlation"),
+    **dict.fromkeys(("toep", "homtoep", "hetar1"), "ar1(t | g) or us(0 + f | g)"),
+}
+# The calls in which a bar between two columns can only be a logical or.
+_TAKE_CONDITIONS = ("I", "{", "ifelse", "where", "as.numeric", *FACTORS)
 
 
 @dataclass(frozen=True)
@@ -19,26 +42,80 @@ class RandomPart:
 
     term: RandomTerm
     node: Node
-    values: tuple[Term, ...]  # the effects; or the time, or each coordinate, alone
-    group: Term  # each a column, or a column inside C()
+    values: tuple[Interaction, ...]  # the effects; or the time, or each coordinate, alone
+    group: Interaction  # each a column, or a column inside C()
+    by_level: bool = False  # glmmTMB's ar1(t + 0 | g), in which a lag is a step between levels
+
+    @property
+    def role(self) -> Literal["slope", "time", "coordinate"]:
+        """The part that the columns in `values` play."""
+        return KINDS[self.term.kind].syntax.role
+
+    @property
+    def use(self) -> Use:
+        """How those columns are read."""
+        return "any" if self.role == "slope" or self.by_level else "number"
+
+    def matrix(self, evaluator: Evaluator) -> tuple[Floats, tuple[str, ...]]:
+        """The effects' covariates, the time or the coordinates, and their names."""
+        if self.role == "slope":
+            return model_matrix(self.values, evaluator)
+        values = np.empty((evaluator.n_rows, len(self.values)), order="F")
+        for column, (axis,) in zip(values.T, self.values, strict=True):
+            column[:] = _steps(axis, evaluator) if self.by_level else evaluator.numbers(axis)
+            if evaluator.training and axis.kind == "column":
+                refuse_packed_dates(axis.name, column)
+        names = tuple(axis.name for (axis,) in self.values)
+        if self.term.option("lonlat"):
+            _require_degrees(values, names, evaluator)
+        return values, names
 
     @property
     def places(self) -> list[str]:
         """The columns that say where a row is in this term: its group, time or coordinates."""
-        axes = [] if self.term.kind == "grouped" else [node for own in self.values for node in own]
+        axes = [] if self.role == "slope" else [node for own in self.values for node in own]
         used = [column.value for node in axes for column, _ in columns_used(node, "number")]
         return [*self.term.group, *used]
 
 
+def random_calls() -> tuple[str, ...]:
+    """The functions that make random terms."""
+    return *(kind for kind in KINDS if kind != _BARS), *_CORRELATED
+
+
 def is_random(node: Node) -> bool:
-    return (node.kind == "bracket" and node.bare.joins("|", "||")) or node.bare.calls(*_OPTIONS)
+    return (node.kind == "bracket" and node.bare.joins("|", "||")) or node.bare.calls(
+        *random_calls()
+    )
+
+
+def refuse_stray_bars(node: Node, within: str | None = None) -> None:
+    """Refuse a bar that looks like a random term's but would be computed as a logical or."""
+    if node.kind == "call" or node.value == "{":
+        within = None if node.calls(*random_calls()) else plain_name(node)
+    if within and node.joins("|", "||") and not all(arg.is_condition for arg in node.args):
+        if within in _INSTEAD:
+            raise node.error(f"glmmTMB's {within}() is not available. Write {_INSTEAD[within]}.")
+        plain = all(arg.is_condition or arg.bare.kind in ("column", "call") for arg in node.args)
+        if not (plain and within in _TAKE_CONDITIONS):
+            raise node.error(
+                f"Inside {within}() a bar is not a random term, which is written (1 | g) or with "
+                f"one of {', '.join(random_calls())}. For a logical or, write I(a > 0 | b > 0)."
+            )
+    for arg in node.args:
+        refuse_stray_bars(arg, within)
 
 
 def random_parts(node: Node) -> list[RandomPart]:
     """The random terms that one summand stands for."""
-    if node.bare.kind == "call":
-        return [_process(node.bare)]
     bar = node.bare
+    if bar.calls(*KINDS):
+        return [_process(bar)]
+    correlated = bar.joins("|")
+    if bar.kind == "call":
+        if len(bar.args) != 1 or not bar.args[0].bare.joins("|"):
+            raise bar.error(f"Write {bar.value}(1 + x | g).")
+        bar, correlated = bar.args[0].bare, _CORRELATED[bar.value]
     if len(bar.args) > 2:
         raise bar.error("A random term has one bar. Nest groups with (1 | a/b).")
     effects = expand(summands(bar.args[0].bare))
@@ -47,7 +124,7 @@ def random_parts(node: Node) -> list[RandomPart]:
     parts = []
     for group in _groups(bar.args[1]):
         names = tuple(group_column(factor).value for factor in group)
-        term = RandomTerm("grouped", ":".join(names), names, (), correlated=bar.value == ("|",))
+        term = RandomTerm(_BARS, ":".join(names), node.written, names, (), correlated)
         parts.append(RandomPart(term, node, effects, group))
     return parts
 
@@ -66,9 +143,14 @@ def refuse_repeats(parts: list[RandomPart]) -> None:
     for part in parts:
         term = part.term
         effects = [identity(effect) for effect in part.values]
-        grouped = term.kind == "grouped"
+        grouped = part.role == "slope"
         for effect in effects if grouped else [frozenset().union(*effects)]:
-            key = (grouped, term.nu, frozenset(term.group), effect)
+            form = (
+                None
+                if grouped
+                else make_terms([replace(term, effects=("",) * len(effects))])[0].form
+            )
+            key = (form, frozenset(term.group), effect)
             if key in seen:
                 what = f"The random effect {':'.join(effect) or 'Intercept'} of " if grouped else ""
                 hint = " A slope alone is written (0 + x | g)." if not effect else ""
@@ -76,43 +158,50 @@ def refuse_repeats(parts: list[RandomPart]) -> None:
             seen.add(key)
 
 
-def _groups(node: Node) -> list[Term]:
+def _groups(node: Node) -> list[Interaction]:
     if any(piece.joins("+", "-") or piece.kind == "sign" for piece in node.walk()):
         raise node.error("Give each grouping its own term, as in (1 | a) + (1 | b).")
     groups = terms_of(node)
     if () in groups:
         raise node.error("Groups are named by columns, as in g, a:b or a/b.")
-    return groups
+    return [
+        tuple(each for f in group for each in (f.positional if f.calls("interaction") else [f]))
+        for group in groups
+    ]
 
 
 def _process(call: Node) -> RandomPart:
-    kind = call.value
+    kind, syntax = call.value, KINDS[call.value].syntax
     args, after_bar = _split_at_bar(call)
     groups = _groups(after_bar) if after_bar else [()]
     if len(groups) > 1:
         raise call.error(f"{kind}() takes one grouping. For b within a, write a:b.")
-    axes = [_axis(arg) for arg in args if arg.kind != "keyword"]
-    settings = {"nu": 1.5 if kind == "matern" else 0.5, "lonlat": False}
+    written = [arg for arg in args if arg.kind != "keyword"]
+    by_level = syntax.role == "time" and any(len(summands(arg)) > 1 for arg in written)
+    axes = [_axis(arg, by_level) for arg in written]
+    allowed = dict(syntax.options)
+    settings = {name: values[0] for name, values in allowed.items()}
     for option in (arg for arg in args if arg.kind == "keyword"):
-        if option.value not in _OPTIONS[kind]:
-            hint = suggestion(option.value, _OPTIONS[kind]) if _OPTIONS[kind] else ""
-            raise option.error(f"{kind}() has no option {option.value!r}. {hint}")
-        value = settings[option.value] = literal(option.args[0])
-        if option.value == "nu" and value not in (0.5, 1.5, 2.5):
-            raise option.error(f"nu must be 0.5, 1.5 or 2.5, not {value!r}.")
-        if option.value == "lonlat" and not isinstance(value, bool):
-            raise option.error(f"lonlat must be True or False, not {value!r}.")
-    if kind == "ar1" and len(axes) != 1:
-        raise call.error("ar1() takes one time column, as in ar1(t | g) or ar1(t).")
+        if (name := option.value) not in allowed:
+            hint = suggestion(name, allowed) if allowed else ""
+            raise option.error(f"{kind}() has no option {name!r}. {hint}")
+        value = settings[name] = option.args[0].literal()
+        if not any(value == own and type(value) is type(own) for own in allowed[name]):
+            *others, last = sorted(allowed[name])
+            raise option.error(
+                f"{name} must be {', '.join(map(str, others))} or {last}, not {value!r}."
+            )
+    if syntax.role == "time" and len(axes) != 1:
+        raise call.error(f"{kind}() takes one time column, as in {kind}(t | g) or {kind}(t).")
     if not 1 <= len(axes) <= 3:
         raise call.error(f"{kind}() takes one to three coordinates, as in {kind}(x, y).")
-    if settings["lonlat"] and len(axes) != 2:
+    if settings.get("lonlat") and len(axes) != 2:
         raise call.error("lonlat=True takes two coordinates: longitude, then latitude.")
     if len({axis.text for axis in axes}) < len(axes):
         raise call.error("A coordinate is given twice.")
     names = tuple(group_column(factor).value for factor in groups[0])
-    term = RandomTerm(kind, call.text, names, (), True, settings["nu"], bool(settings["lonlat"]))
-    return RandomPart(term, call, tuple((axis,) for axis in axes), groups[0])
+    term = RandomTerm(kind, call.text, call.written, names, options=tuple(settings.items()))
+    return RandomPart(term, call, tuple((axis,) for axis in axes), groups[0], by_level)
 
 
 def _split_at_bar(call: Node) -> tuple[list[Node], Node | None]:
@@ -128,12 +217,109 @@ def _split_at_bar(call: Node) -> tuple[list[Node], Node | None]:
     return args, group
 
 
-def _axis(node: Node) -> Node:
-    # glmmTMB writes ar1(t + 0 | g).
-    pieces = [piece for piece in summands(node) if piece[1].text != "0"]
+def _axis(node: Node, by_level: bool) -> Node:
+    pieces = [(added, n) for added, n in summands(node) if n.text != "0"]
+    if by_level and pieces[1:] and (pieces[-1][0], pieces[-1][1].text) == (False, "1"):
+        pieces.pop()  # t - 1 is t + 0
     if len(pieces) != 1 or not pieces[0][0]:
         raise node.error("Separate coordinates with commas, and put a calculation inside I().")
     axis = pieces[0][1]
-    if axis.calls(*FACTORS):
+    if axis.calls(*FACTORS) and not by_level:
         raise axis.error("Give the time or coordinate as numbers or dates, not as a factor.")
     return axis
+
+
+def _steps(axis: Node, evaluator: Evaluator) -> Floats:
+    """A factor's levels as steps. Numbers must be steps already, or two readings would differ."""
+    factor = evaluator.predictor(axis)
+    if isinstance(factor, CodedFactor):
+        return factor.ranks()
+    times = evaluator.numbers(axis)
+    if evaluator.training and not np.allclose(np.diff(np.unique(times)), 1):
+        raise axis.error(
+            f"The values of {axis.name} are not one apart, so the lag is in doubt. For the time "
+            f"between them, write ar1({axis.text} | g). For one step from each to the next, as in "
+            f"glmmTMB, write ar1(factor({axis.text}) + 0 | g)."
+        )
+    return times
+
+
+def _require_degrees(values: Floats, names: tuple[str, ...], evaluator: Evaluator) -> None:
+    for j, (what, low, high) in enumerate([("longitude", -180, 360), ("latitude", -90, 90)]):
+        outside = (values[:, j] < low) | (values[:, j] > high)
+        if outside.any():
+            row = outside.argmax()
+            raise DataError(
+                f"{names[j]!r} is {values[row, j]:g} in row {evaluator.row(row)}, but a {what} "
+                f"lies between {low} and {high}. lonlat=True takes longitude, then latitude, in "
+                "degrees."
+            )
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The training groups of one term."""
+
+    levels: tuple[Levels, ...]  # of each grouping column
+    members: Ints | None = None  # (columns, groups) positions in `levels`, if several columns
+    unlabelled: int = 0  # how many there were, if their labels were not kept
+
+    def __len__(self) -> int:
+        if self.unlabelled:
+            return self.unlabelled
+        if self.members is not None:
+            return self.members.shape[1]
+        return len(self.levels[0]) if self.levels else 1
+
+    def labels(self) -> tuple[str, ...]:
+        if self.members is None:
+            return tuple(texts(self.levels[0])) if self.levels else ("",)
+        columns = [texts(v[codes]) for v, codes in zip(self.levels, self.members, strict=True)]
+        return tuple(map(":".join, zip(*columns, strict=True)))
+
+    def find(self, group: Interaction, evaluator: Evaluator) -> Ints:
+        """Codes for new rows: training groups keep theirs, and each unseen one gets the next."""
+        codes = []
+        for node, known in zip(group, self.levels, strict=True):
+            column = group_column(node)
+            labels = evaluator.labels(column)
+            position = match(labels.levels, known)
+            declared = labels.declared or node.kind == "call"
+            require_unlike(column.value, labels.levels[position < 0], known, declared=declared)
+            codes.append(labels.recoded(_number_unseen(position, len(known) or len(self))))
+        if self.members is None:
+            return codes[0]
+        complete = np.min(codes, axis=0) >= 0
+        joint = _combine(
+            [np.append(old, new[complete]) for old, new in zip(self.members, codes, strict=True)]
+        )
+        position = np.full(len(joint.levels), -1)
+        labelled = self.members.shape[1]
+        position[joint.codes[:labelled]] = np.arange(labelled)
+        found = np.full(len(complete), UNKNOWN_GROUP)
+        found[complete] = _number_unseen(position, len(self))[joint.codes[labelled:]]
+        return found
+
+
+def learn_groups(columns: list[Labels]) -> tuple[Groups, Ints]:
+    """The groups that occur in complete columns without unused levels, and each row's code."""
+    levels = tuple(labels.levels for labels in columns)
+    if len(columns) == 1:
+        return Groups(levels), columns[0].codes
+    joint = _combine([labels.codes for labels in columns])
+    members = np.empty((len(columns), len(joint.levels)), dtype=np.int64)
+    for member, labels in zip(members, columns, strict=True):
+        member[joint.codes] = labels.codes
+    return Groups(levels, members), joint.codes
+
+
+def _combine(columns: list[Ints]) -> Labels:
+    joint = Labels(columns[0], np.empty(0))
+    for codes in columns[1:]:  # renumbering at each step keeps the keys from overflowing
+        joint = number_distinct(joint.codes * (codes.max(initial=0) + 1) + codes)
+    return joint
+
+
+def _number_unseen(positions: Ints, n_known: int) -> Ints:
+    unseen = positions < 0
+    return np.where(unseen, n_known + np.cumsum(unseen) - 1, positions)

@@ -1,21 +1,82 @@
-"""Code a response as successes out of trials."""
+"""The left of `~`: how a response is written, and its successes out of trials."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats
-from limen.data.columns import without_markers
+from limen.data.columns import Use, without_markers
 from limen.data.labels import Labels, label_text, read_labels, texts
 from limen.errors import DataError
-from limen.formula.evaluate import Table
-from limen.formula.tree import Node
+from limen.formula.evaluate import Evaluator
+from limen.formula.syntax import Node
 
 # (no, yes)
 _PAIRS = [("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
+RESPONSE_CALLS = ("cbind",)
+_COUNT_SLACK = 1e-6  # a computed count is whole only to rounding
+_PROPORTION_SLACK = 1e-3  # in successes: R's, which allows for proportions printed to a file
+
+
+class Response(NamedTuple):
+    successes: Floats  # NaN if the response was not read
+    trials: Floats
+    event: str | None = None  # of a yes/no response, as the data spell it
+
+
+def response_parts(node: Node) -> tuple[list[Node], Use]:
+    """The expressions that a response is made of, and how their columns are read."""
+    if node.calls("cbind"):
+        if len(node.args) != 2:
+            raise node.error("cbind() takes two counts: cbind(successes, failures).")
+        return list(node.args), "number"
+    if node.joins("+", "-", "*", "/", "|") and not node.joins("/"):
+        raise node.error(
+            "The response is one yes/no column, cbind(successes, failures), or successes / trials."
+        )
+    return [node], "label"
+
+
+def is_proportion(node: Node, evaluator: Evaluator | None, event: object) -> bool:
+    """Whether `weights=` are trials: the response is `k / n`, or has values between 0 and 1."""
+    if (node.args[0].bare if node.calls("I") else node).joins("/"):
+        return True
+    if evaluator is None or event is not None or node.calls("cbind") or node.is_condition:
+        return False
+    values = _numbers(evaluator.labels(node).levels)
+    return bool(((values >= 0) & (values <= 1)).all() and (values % 1).any())
+
+
+def read_response(
+    node: Node, evaluator: Evaluator, event: object, trials: Floats | None
+) -> Response:
+    """A response in any of its forms. `trials` come with a proportion."""
+    if trials is None and not node.calls("cbind"):
+        successes, spelt = _binary_outcomes(evaluator.labels(node), node.name, event)
+        return Response(successes, np.ones(evaluator.n_rows), spelt)
+    if event is not None:
+        raise DataError(f"event= is for a yes/no response, but {node.text} counts the events.")
+    if trials is None:
+        successes, failures = (
+            _count(evaluator.numbers(arg), role, arg.name, evaluator)
+            for arg, role in zip(node.args, ("successes", "failures"), strict=True)
+        )
+        trials = successes + failures
+    else:
+        labels, trials = evaluator.labels(node), _count(trials, "trials", "weights=", evaluator)
+        exact = _numbers(labels.levels)[labels.codes] * trials
+        name = f"{node.name} times weights="
+        successes = _count(exact, "successes", name, evaluator, _PROPORTION_SLACK)
+        _count(trials - successes, "failures", f"weights= less {name}", evaluator)
+    if not successes.any() or np.array_equal(successes, trials):
+        raise DataError(
+            f"The response {node.text} is constant: it has no "
+            f"{'failures' if successes.any() else 'successes'}. A model needs both outcomes."
+        )
+    return Response(successes, trials)
 
 
 def code_binary(values: Any, name: str, event: object = None) -> tuple[Floats, str]:
@@ -28,10 +89,10 @@ def code_binary(values: Any, name: str, event: object = None) -> tuple[Floats, s
     >>> code_binary([1, 2, 2], "status", event="2")
     (array([0., 1., 1.]), '2')
     """
-    return binary_outcomes(without_markers(read_labels(name, pd.Series(values))), name, event)
+    return _binary_outcomes(without_markers(read_labels(name, pd.Series(values))), name, event)
 
 
-def binary_outcomes(labels: Labels, name: str, event: object) -> tuple[Floats, str]:
+def _binary_outcomes(labels: Labels, name: str, event: object) -> tuple[Floats, str]:
     """Zeros and ones from labels without unused levels, and the event as the data spell it."""
     spelt = texts(labels.levels[:1000])
     keys = [_key(text) for text in spelt]
@@ -43,7 +104,8 @@ def binary_outcomes(labels: Labels, name: str, event: object) -> tuple[Floats, s
         raise DataError(
             f"The response {name!r} must have two values, but has "
             f"{', '.join(shown[:6])}{', ...' * (len(shown) > 6)} ({spelt[rarest]!r} is in "
-            f"{counts[rarest]:,} of the rows). For counts, write cbind(successes, failures)."
+            f"{counts[rarest]:,} of the rows). For counts, write cbind(successes, failures); "
+            "for a proportion, give its trials as weights=."
         )
     if len(values) < 2:
         raise DataError(
@@ -67,30 +129,23 @@ def binary_outcomes(labels: Labels, name: str, event: object) -> tuple[Floats, s
     return outcomes.take(labels.codes), values[chosen]
 
 
-def binomial_counts(call: Node, table: Table) -> tuple[Floats, Floats]:
-    """Successes and trials from `cbind(successes, failures)`."""
-    counts = []
-    for node, role in zip(call.args, ("successes", "failures"), strict=True):
-        values = table.numbers(node)
-        whole = np.rint(values)  # a proportion times a total is whole only to rounding
-        wrong = (whole < 0) | (np.abs(values - whole) > 1e-6)
-        if wrong.any():
-            row = wrong.argmax()
-            above = role == "failures" and whole[row] < 0
-            raise DataError(
-                f"The count of {role}, {node.name}, is {values[row]:g} in row {table.row(row)}. "
-                + ("The successes exceed the trials." if above else "Counts are whole, from 0 up.")
-            )
-        counts.append(whole)
-    return counts[0], counts[0] + counts[1]
-
-
-def require_both_outcomes(call: Node, successes: Floats, trials: Floats) -> None:
-    if not successes.any() or np.array_equal(successes, trials):
+def _count(
+    values: Floats, role: str, name: str, evaluator: Evaluator, slack: float = _COUNT_SLACK
+) -> Floats:
+    whole = np.rint(values)
+    wrong = ~((whole >= 0) & (np.abs(values - whole) <= slack))
+    if wrong.any():
+        row = wrong.argmax()
+        above = role == "failures" and whole[row] < 0
         raise DataError(
-            f"The response {call.text} is constant: it has no "
-            f"{'failures' if successes.any() else 'successes'}. A model needs both outcomes."
+            f"The count of {role}, {name}, is {values[row]:g} in row {evaluator.row(row)}. "
+            + ("The successes exceed the trials." if above else "Counts are whole, from 0 up.")
         )
+    return whole
+
+
+def _numbers(levels: Any) -> Floats:
+    return np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=np.float64)
 
 
 def _key(text: str) -> str:

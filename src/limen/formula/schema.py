@@ -9,18 +9,19 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from limen._numerics.arrays import Floats, Ints
+from limen._numerics.arrays import Ints
 from limen.data.columns import Column, Storage, missing, read_column, storage
 from limen.data.columns import find_columns as find_columns
-from limen.data.dates import refuse_packed_dates
+from limen.data.dates import days
 from limen.data.labels import Labels
 from limen.data.sample import RandomTerm, Rows, TermRows
 from limen.errors import DataError
-from limen.formula.evaluate import Memory, Table
-from limen.formula.groups import Groups
+from limen.formula.evaluate import Evaluator, Learned
+from limen.formula.factors import subject
 from limen.formula.matrix import model_matrix
 from limen.formula.parse import Formula, Role
-from limen.formula.random_terms import RandomPart
+from limen.formula.random_terms import Groups, RandomPart, group_column
+from limen.io.request import Form
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,10 @@ class Schema:
     coefficient_names: tuple[str, ...]
     random: tuple[RandomTerm, ...]
     variables: dict[str, Variable]
-    memory: Memory = field(repr=False)
+    learned: Learned = field(repr=False)
     groups: tuple[Groups, ...] = field(repr=False)
     has_groups: bool = True  # if not, only their number is known, and every group is unseen
+    by_code: bool = False  # fitted by 0.2, which took ids and most times as a file's stored numbers
 
     @property
     def formula(self) -> str:
@@ -63,6 +65,21 @@ class Schema:
     def label_columns(self) -> list[str]:
         """The variables that a file of new data must keep as text."""
         return [name for name, variable in self.variables.items() if variable.storage == "label"]
+
+    @property
+    def forms(self) -> dict[str, Form]:
+        """What each variable's values are known by, so that a labelled file is read to match."""
+        worded = {n for n, v in self.variables.items() if v.levels and isinstance(v.levels[0], str)}
+        for part, groups in zip(self.parsed.random, self.groups, strict=True):
+            for node, levels in zip(part.group, groups.levels, strict=True):
+                if levels.dtype == object:
+                    worded.add(group_column(node).value)
+        forms: dict[str, Form] = {}
+        for name, v in self.variables.items():
+            stored = v.storage == "number" or (v.storage == "label" and "group" in v.roles)
+            numeric: Form = "code" if self.by_code and stored else "number"
+            forms[name] = "text" if name in worded else numeric
+        return forms
 
     def levels(self, term: int) -> tuple[str, ...]:
         """The labels of a random term's training groups, by code. A shared term has one, ''."""
@@ -79,8 +96,10 @@ class Schema:
         coordinates may be absent, since population averages do not need them.
         """
         formula = self.parsed
-        table = Table(self.read(newdata), len(newdata), self.memory)
-        return make_rows(formula, table, lambda i, part: self.groups[i].find(part.group, table))[0]
+        evaluator = Evaluator(self.read(newdata), len(newdata), self.learned)
+        return make_rows(
+            formula, evaluator, lambda i, part: self.groups[i].find(part.group, evaluator)
+        )[0]
 
     def read(self, newdata: pd.DataFrame) -> dict[str, Column]:
         """Each variable's values in new data, read as in training."""
@@ -96,38 +115,56 @@ class Schema:
 
 
 def make_rows(
-    formula: Formula, table: Table, code_groups: Callable[[int, RandomPart], Ints]
+    formula: Formula, evaluator: Evaluator, code_groups: Callable[[int, RandomPart], Ints]
 ) -> tuple[Rows, list[tuple[str, ...]]]:
     """The right side of a formula, with the names of its fixed columns and each term's effects."""
-    fixed, coefficient_names = model_matrix(formula.fixed, table)
-    offset = np.zeros(table.n_rows)
+    fixed, coefficient_names = model_matrix(formula.fixed, evaluator)
+    offset = np.zeros(evaluator.n_rows)
     for node in formula.offsets:
-        offset += table.numbers(node)
+        offset += evaluator.numbers(node)
     terms, names = [], [coefficient_names]
     for i, part in enumerate(formula.random):
-        if part.term.kind != "grouped":
-            for (axis,) in part.values:
-                numbers = table.numbers(axis)  # refuses a basis or a factor
-                if table.training and axis.kind == "column":
-                    refuse_packed_dates(axis.name, numbers)
-        values, effects = model_matrix(part.values, table)
-        if part.term.lonlat:
-            _require_degrees(values, effects, table)
-        codes = code_groups(i, part) if part.group else np.zeros(table.n_rows, dtype=np.int64)
+        values, effects = part.matrix(evaluator)
+        codes = code_groups(i, part) if part.group else np.zeros(evaluator.n_rows, dtype=np.int64)
         terms.append(TermRows(codes, values))
         names.append(effects)
     return Rows(fixed, offset, tuple(terms)), names
 
 
-def _require_degrees(values: Floats, names: tuple[str, ...], table: Table) -> None:
-    for j, (what, low, high) in enumerate([("longitude", -180, 360), ("latitude", -90, 90)]):
-        outside = (values[:, j] < low) | (values[:, j] > high)
-        if outside.any():
-            row = outside.argmax()
-            raise DataError(
-                f"{names[j]!r} is {values[row, j]:g} in row {table.row(row)}, but a {what} lies "
-                f"between {low} and {high}. lonlat=True takes longitude, then latitude, in degrees."
-            )
+def describe_variables(formula: Formula, evaluator: Evaluator) -> dict[str, Variable]:
+    """A description of each column on the right of `~`, after training."""
+    coded = {}
+    for terms in (formula.fixed, *(part.values for part in formula.random)):
+        for factor in (factor for term in terms for factor in term):
+            inner = subject(factor)
+            if inner.kind == "column" and factor.text in evaluator.learned.levels:
+                coded[inner.value] = evaluator.learned.levels[factor.text]
+
+    variables = {}
+    for name in formula.uses(response=False):
+        values, roles = evaluator.columns[name], formula.roles(name)
+        kind: Any = "factor"
+        levels, pair = coded.get(name), tuple[float, ...]()
+        if isinstance(values, Labels):
+            levels = values.levels if levels is None and roles != ("group",) else levels
+        elif levels is None:
+            pair = _two_values(values)
+            kind = "date" if storage(values) == "date" else "binary" if pair else "numeric"
+        listed = () if levels is None else tuple(levels.tolist())
+        variables[name] = Variable(kind, roles, listed, storage(values), pair)
+    return variables
+
+
+def _two_values(column: Any) -> tuple[float, ...]:
+    if len(np.unique(column[:50])) > 2:  # the first rows settle it for nearly every other column
+        return ()
+    ends = np.array([column.min(), column.max()])
+    if not np.all((column == ends[0]) | (column == ends[1])):
+        return ()
+    low, high = (days(ends) if ends.dtype.kind == "M" else ends.astype(float)).tolist()
+    if low < high:
+        return low, high
+    return (0.0, 1.0) if low in (0, 1) else ()  # an indicator that these rows never switch
 
 
 def read_as(name: str, column: pd.Series | None, wanted: Storage, n_rows: int) -> Column:

@@ -1,20 +1,35 @@
-"""Turn the text of a formula into a tree. Nothing here, or later, hands it to `eval`."""
+"""The text of a formula as a tree, with errors that point into it. Nothing is handed to `eval`."""
 
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import e, inf, pi
+from typing import Any, Literal, NamedTuple
 
-from limen.errors import FormulaError, LimitError
+from limen.errors import FormulaError, LimitError, suggestion
 from limen.formula.limits import MAX_LENGTH, MAX_NESTING
-from limen.formula.tree import PRECEDENCE, SIGN, Node, marked_error
 
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+# R's order, in which `a > 1 & b > 1` and `1 + x | g` both mean what they seem to.
+_LEVELS = [
+    ("~",), ("|", "||"), ("&",), COMPARISONS, ("+", "-"), ("*", "/", "//", "%"),
+    ("%%", "%/%", "%in%"), (":",),
+]  # fmt: skip
+NAMED_NUMBERS = {"np.pi": pi, "np.e": e}
+# Where a value is called for, as in an option, these cannot be columns.
+_NAMED_VALUES = {"T": True, "F": False, "Inf": inf, "np.inf": inf, **NAMED_NUMBERS}
+PRECEDENCE = {operator: level for level, group in enumerate(_LEVELS) for operator in group}
+SIGN = len(_LEVELS)
+PRECEDENCE["**"] = SIGN + 1
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-      | (?P<name>[^\W\d][\w.]*)
+      | (?P<name>[^\W\d][\w.]*|\.)
       | (?P<quoted>`[^`]+`)
       | (?P<string>"[^"]*"|'[^']*')
-      | (?P<symbol>\|\||\*\*|//|[=!<>]=|[-+*/%:^~|&<>=,!()\[\]{}])
+      | (?P<symbol>%(?:in|/)?%|\|\||\*\*|//|[=!<>]=|[-+*/%:^~|&<>=,!()\[\]{}])
       | (?P<other>\S)""",
     re.VERBOSE,
 )
@@ -22,6 +37,159 @@ _CONSTANTS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _STARTERS = ("+", "-", "!", "~", *_CLOSERS)
 _QUOTING = "Put a column name that has spaces or symbols in backticks, as in `age (years)`."
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A piece of a formula.
+
+    `value` is a column's or function's name, a constant, a sign, a bracket, or the operators
+    between the `args` of a chain. A run such as `a + b - c` is one chain, so trees stay shallow.
+    """
+
+    kind: Literal["column", "constant", "call", "keyword", "list", "sign", "chain", "bracket"]
+    value: Any
+    args: tuple[Node, ...]
+    source: str
+    start: int
+    end: int
+
+    def error(self, message: str) -> FormulaError:
+        """An error that shows the formula with this piece marked."""
+        return marked_error(message, self.source, self.start, self.end)
+
+    @property
+    def written(self) -> str:
+        """This piece as the user typed it."""
+        return self.source[self.start : self.end]
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+    def joins(self, *operators: str) -> bool:
+        """Whether this is a chain made of these operators only."""
+        return self.kind == "chain" and all(each in operators for each in self.value)
+
+    def calls(self, *functions: str) -> bool:
+        return self.kind == "call" and self.value in functions
+
+    @property
+    def bare(self) -> Node:
+        """This node without any round brackets about it."""
+        return self.args[0].bare if self.kind == "bracket" and self.value == "(" else self
+
+    @property
+    def positional(self) -> list[Node]:
+        return [arg for arg in self.args if arg.kind != "keyword"]
+
+    @property
+    def keywords(self) -> dict[str, Node]:
+        return {arg.value: arg.args[0] for arg in self.args if arg.kind == "keyword"}
+
+    def options(self, names: tuple[str, ...]) -> dict[str, Node]:
+        """The arguments of a call after its first, by name."""
+        given = self.positional[1:]
+        if not self.positional or len(given) > len(names):
+            raise self.error(f"Write {self.value}({', '.join(['x', *(f'{n}=' for n in names)])}).")
+        found = dict(zip(names, given, strict=False))
+        for name, value in self.keywords.items():
+            if name in found:
+                raise value.error(f"{name}= is given twice.")
+            if name not in names:
+                hint = suggestion(name, names) if names else ""
+                raise value.error(f"{self.value}() has no option {name!r}. {hint}")
+            found[name] = value
+        return found
+
+    def literal(self) -> Any:
+        """The value of an option: a number, text, True or False, or a list of them."""
+        if self.kind == "constant":
+            return self.value
+        if self.kind == "column" and self.value in _NAMED_VALUES:
+            return _NAMED_VALUES[self.value]
+        if self.kind == "list":
+            return [value for item in self.args for value in item.literals()]
+        if self.kind == "sign" and self.value == "-":
+            value = self.args[0].literal()
+            if isinstance(value, int | float):
+                return -value
+        if self.joins(":") and len(self.args) == 2:
+            low, high = (arg.literal() for arg in self.args)
+            if isinstance(low, int) and isinstance(high, int) and 0 <= high - low < MAX_LENGTH:
+                return list(range(low, high + 1))
+        raise self.error("Expected a number, quoted text, True, False, or a list of them.")
+
+    def literals(self) -> list[Any]:
+        """The same as a list, of which one value is the shortest."""
+        value = self.literal()
+        return value if isinstance(value, list) else [value]
+
+    @property
+    def is_condition(self) -> bool:
+        """Whether the expression is true or false, whatever its columns hold."""
+        if self.kind == "bracket" or self.calls("I"):
+            return any(arg.is_condition for arg in self.args)
+        return self.joins("&", "|", "%in%", *COMPARISONS) or (self.kind, self.value) == (
+            "sign",
+            "~",
+        )
+
+    @cached_property
+    def name(self) -> str:
+        """What a coefficient made from this node is called."""
+        if self.kind == "bracket":
+            return self.args[0].name
+        return str(self.value) if self.kind == "column" else self.text
+
+    @cached_property
+    def text(self) -> str:
+        """The standard spelling, which is Python's."""
+        if self.kind == "column":
+            plain = self.value.replace(".", "_").isidentifier()
+            return str(self.value) if plain else f"`{self.value}`"
+        if self.kind == "constant":
+            return repr(self.value)
+        if self.kind == "bracket":
+            return self.args[0].text
+        if self.kind == "sign":
+            return f"{self.value}{self.args[0]._operand(SIGN)}"
+        if self.kind == "chain":
+            level = PRECEDENCE[self.value[0]]
+            text = self.args[0]._operand(level + self.joins("**", *COMPARISONS))
+            for operator, arg in zip(self.value, self.args[1:], strict=True):
+                text += (":" if operator == ":" else f" {operator} ") + arg._operand(level + 1)
+            return text
+        inner = ", ".join(arg.text for arg in self.args)
+        if self.kind == "keyword":
+            return f"{self.value}={inner}"
+        return f"[{inner}]" if self.kind == "list" else f"{self.value}({inner})"
+
+    def _operand(self, level: int) -> str:
+        node = self
+        while node.kind == "bracket":
+            node = node.args[0]
+        own = PRECEDENCE[node.value[0]] if node.kind == "chain" else SIGN + 2
+        own = SIGN if node.kind == "sign" else own
+        logical = node is not self and node.joins(*COMPARISONS)
+        return f"({node.text})" if own < level or logical else node.text
+
+
+def marked_error(message: str, source: str, start: int, end: int) -> FormulaError:
+    """An error followed by the formula, or the part of it nearby, with a span underlined."""
+    left = max(0, start - 60)
+    end = min(end, start + 60)
+    shown = "".join(c if c.isprintable() else " " for c in source[left : end + 60])
+    return FormulaError(
+        f"{message}\n    {shown}\n    {' ' * (start - left)}{'^' * max(1, end - start)}"
+    )
+
+
+def spell_column(name: str) -> str:
+    """A column's name as a formula must have it."""
+    plain = re.fullmatch(r"[^\W\d][\w.]*", name) and name not in _CONSTANTS
+    return name if plain else f"`{name}`"
 
 
 class _Token(NamedTuple):
@@ -142,8 +310,6 @@ class _Parser:
             message = "The formula ends where a term should follow."
         elif text in ("`", "'", '"'):
             message = f"This {text} is never closed."
-        elif text == ".":
-            message = "Name the columns: '.' does not stand for the rest of them."
         elif kind == "symbol":
             message = f"Unexpected {text!r} in the formula."
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +14,9 @@ from limen._numerics import progress as status
 from limen._numerics.arrays import Floats
 from limen._numerics.seeds import generator
 from limen.errors import LimenError, require_choice, warn
-from limen.estimation.estimate import Estimate
-from limen.inference.refitting import Refit, run
-from limen.inference.resampling import NewClusters, NewResponses
-from limen.integration.mixed_problem import MixedProblem
+from limen.inference.resampling import NewClusters, NewResponses, Refit, run
 from limen.results.fit import Fit, require_fit
-from limen.results.tables import normal_quantile, undefined
+from limen.results.tables import normal_quantile
 
 
 class Bootstrap(pd.DataFrame):
@@ -110,13 +108,6 @@ def bootstrap(
     return result
 
 
-def reportable(fit: Fit, parameters: Floats) -> Floats:
-    """Parameters with NaN for those that are aliased, or belong to a variance of zero."""
-    values = parameters.copy()
-    values[fit.structure.aliased + undefined(fit.structure, parameters)] = np.nan
-    return values
-
-
 def _is_whole(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
@@ -124,39 +115,23 @@ def _is_whole(value: object) -> bool:
 def _plan(fit: Fit, kind: str, seed: Any) -> Refit:
     entropy = int(generator(seed).integers(2**63))
     found = fit.require_estimate()
-    problem, options = found.integrator.problem, fit.info.options
+    problem = found.problem
     if list(problem.fixed.aliased) != fit.structure.aliased:
         raise LimenError("These data do not determine every coefficient, so cannot be refitted.")
     # Refits keep the fit's integrator, though a new sample might tip the automatic choice.
-    used = found.integrator.method
-    method = next((m for m in ("propagation", "filter", "quadrature") if m in used), "auto")
+    settings = replace(fit.settings, method=found.integrator.name)
     draw: NewResponses | NewClusters
     if kind == "parametric":
         draw = NewResponses.of(problem, fit.structure, fit.parameters)
     else:
-        draw = NewClusters.of(problem, by_weight=method != "propagation")
+        draw = NewClusters.of(problem, by_weight=settings.method != "propagation")
     vague = min(3 * float(np.linalg.norm(found.root[: problem.rank])), 3.0)
-    solver = options.get("solver", "auto")
-    return Refit(draw, entropy, _start(found), found.penalty, method, solver, vague)
-
-
-def _start(found: Estimate) -> Floats:
-    """The estimates, stepped off any boundary: there the slope is zero whatever the data."""
-    start, problem = found.theta.copy(), found.integrator.problem
-    if isinstance(problem, MixedProblem):
-        if found.held.any():
-            sd = problem.distribution.reported(start[problem.rank :])[0]
-            start[problem.rank :] = problem.distribution.starts(max(sd, 0.3))[0]
-        return start
-    for chart in problem.charts:
-        held = found.held[chart.span]
-        start[chart.span] = np.where(held, chart.start(0.3), start[chart.span])
-    return start
+    return Refit(draw, entropy, found.start_nearby(), settings, vague)
 
 
 def _table(fit: Fit, draws: Floats, conf_level: float) -> pd.DataFrame:
     rows, tail = [], (1 - conf_level) / 2
-    columns = np.array([reportable(fit, draw) for draw in draws]).T
+    columns = np.array([fit.structure.reportable(draw) for draw in draws]).T
     for column in columns:
         values = np.sort(column[~np.isnan(column)])
         if len(values) < 2:
@@ -167,6 +142,6 @@ def _table(fit: Fit, draws: Floats, conf_level: float) -> pd.DataFrame:
         spread = values.std(ddof=1) if np.isfinite(values).all() else np.inf
         rows.append((spread, values[k - 1], values[-k]))
     table = pd.DataFrame(rows, columns=["std_error", "conf_low", "conf_high"], dtype=float)
-    table.insert(0, "estimate", reportable(fit, fit.parameters))
+    table.insert(0, "estimate", fit.structure.reportable(fit.parameters))
     table.insert(0, "term", fit.structure.names)
     return table

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from limen._numerics.whitening import whiten
 from limen.errors import LimenError, warn
-from limen.inference.nested import Nesting, nesting
 from limen.results.fit import Fit, require_fit
 from limen.results.storage.digest import same_outcomes
 
@@ -122,3 +124,79 @@ def _reference(statistic: float, added: Nesting) -> dict[str, Any]:
         "p_value": tail if statistic > 1e-4 or free else 1.0,
         "test": name + ", approximate" * (m > 1 or added.vanishing),
     }
+
+
+class _Role(NamedTuple):
+    """What one parameter of a random term does, in a form that two models can compare."""
+
+    kind: str
+    grouping: int
+    effects: frozenset[str]
+    process: tuple[object, ...] = ()  # what sets a series or field apart from others
+    markov: bool = False
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """What the larger model adds."""
+
+    free: int  # parameters whose null value is inside their range
+    bounded: int  # those whose null value is an end of it
+    vanishing: bool  # whether a rho or range has no meaning under the null
+
+
+def nesting(small: Fit, large: Fit) -> Nesting | None:
+    """How `large` extends `small`, or None if it does not."""
+    added = large.n_parameters - small.n_parameters
+    if small.structure.mixing != large.structure.mixing:
+        return None
+    if added < 1 or small.link != large.link or not _spans(small, large):
+        return None
+    groups: list[tuple[frozenset[str], int]] = []
+    inner, outer = _roles(small, groups), _roles(large, groups)
+    extra = outer - inner
+    bounded = sum(role.kind == "sd" for role in extra)
+    decays = sum(role.kind != "sd" and bool(role.process) for role in extra)
+    for role in inner - outer:
+        # A series with a correlation of one is a random intercept: the bound is on rho instead.
+        intercept = role == _Role("sd", role.grouping, frozenset(["Intercept"]))
+        if not (intercept and any(r.markov and r.grouping == role.grouping for r in extra)):
+            return None
+        decays -= 1
+    return Nesting(added - bounded, bounded, decays > 0)
+
+
+def _spans(small: Fit, large: Fit) -> bool:
+    """Whether the larger model's fixed part can do all that the smaller one's can."""
+    if small.design is None or large.design is None:
+        offsets = [
+            {node.name for node in f.structure.schema.parsed.offsets} for f in (small, large)
+        ]
+        inner, outer = (set(f.structure.schema.coefficient_names) for f in (small, large))
+        return inner <= outer and offsets[0] == offsets[1]
+    here, there = small.design.sample.rows, large.design.sample.rows
+    basis = there.fixed @ whiten(there.fixed).basis
+    wanted = np.column_stack([here.fixed, here.offset - there.offset])
+    left = wanted - basis @ (basis.T @ wanted / len(basis))
+    return bool((np.linalg.norm(left, axis=0) <= 1e-7 * np.linalg.norm(wanted, axis=0)).all())
+
+
+def _roles(fit: Fit, groups: list[tuple[frozenset[str], int]]) -> set[_Role]:
+    roles = set()
+    for t, term in enumerate(fit.structure.terms):
+        group = _number(frozenset(term.spec.group), fit.structure.schema.n_levels(t), groups)
+        for k, own in enumerate(term.parameters):
+            effects = frozenset(term.effects[a] for a in own.needs or [k])
+            kind = own.kind if own.is_sd or not term.axes else f"decay {k}"
+            process = (frozenset(term.axes), term.form) if term.axes else ()
+            roles.add(_Role(kind, group, effects, process, term.markov))
+    return roles
+
+
+def _number(columns: frozenset[str], levels: int, known: list[tuple[frozenset[str], int]]) -> int:
+    """`a:b` is the same grouping as `b` if it has no more levels."""
+    for number, (other, count) in enumerate(known):
+        if count == levels and (columns <= other or other <= columns):
+            return number
+    known.append((columns, levels))
+    return len(known) - 1

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, ndtr
+from scipy.special import ndtr
 
 from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints, product
@@ -21,6 +21,7 @@ from limen.errors import LimenError, require_choice, warn
 from limen.estimation.profile import profile_limits
 from limen.families import Link
 from limen.formula import Rows
+from limen.parameters import FISHER, IDENTITY, Scale
 from limen.posterior.error import PosteriorError
 from limen.results.fit import Fit
 from limen.results.tables import normal_quantile
@@ -33,23 +34,8 @@ _HERMITE_NODES = 15  # for the standard deviation of a probability
 _SAME_ESTIMATES = 1e-6  # the relative difference to allow between two fits of one model
 
 
-@dataclass(frozen=True)
-class Scale:
-    """An increasing map to the scale on which intervals are symmetric, the way back, and the way
-    back's slope. `null` is the working value of no effect, if there is one to test."""
-
-    forward: Callable[[Floats], Floats]
-    back: Callable[[Floats], Floats]
-    slope: Callable[[Floats], Floats]
-    null: float | None = None
-
-
-PLAIN = Scale(np.asarray, np.asarray, np.ones_like, 0.0)
-DIFFERENCE = Scale(np.asarray, lambda x: np.clip(x, -1.0, 1.0), np.ones_like, 0.0)
-RATIO = Scale(np.log, np.exp, np.exp, 0.0)
-SHARE = Scale(logit, expit, lambda x: expit(x) * expit(-x))
-CORRELATION = Scale(np.arctanh, np.tanh, lambda x: np.cosh(x) ** -2.0)
-POSITIVE_CORRELATION = Scale(np.arctanh, lambda x: np.tanh(np.maximum(x, 0.0)), CORRELATION.slope)
+DIFFERENCE = replace(IDENTITY, back=lambda x: np.clip(x, -1.0, 1.0))
+POSITIVE_FISHER = replace(FISHER, back=lambda x: np.tanh(np.maximum(x, 0.0)))
 
 
 def link_scale(link: Link) -> Scale:
@@ -86,7 +72,7 @@ class Estimates:
         own = self.jacobian @ self.jacobian.T
         return own + self.posterior_error().covariance() if self.posterior_error else own
 
-    def transformed(self, value: Floats, derivative: Any, scale: Scale = PLAIN) -> Estimates:
+    def transformed(self, value: Floats, derivative: Any, scale: Scale = IDENTITY) -> Estimates:
         """Functions of these estimates, given their value and their matrix of derivatives."""
         error = self.posterior_error
         jacobian = None if self.jacobian is None else derivative @ self.jacobian
@@ -350,20 +336,9 @@ def _jacobian(
     fit: Fit, function: Callable[[Floats], Floats], at: Floats, axes: Floats, shape: tuple[int, ...]
 ) -> Floats:
     """Central differences along each column of `axes`, in steps that stay inside the model."""
-    jacobian, room = np.zeros((*shape, axes.shape[1])), _room(fit)
+    jacobian, room = np.zeros((*shape, axes.shape[1])), fit.structure.room(fit.parameters)
     for k, axis in enumerate(axes.T):
         if (moved := axis != 0).any():
             step = min(_STEP, _SHARE_OF_ROOM * (room[moved] / np.abs(axis[moved])).min())
             jacobian[..., k] = central_difference(function, at, step, axis)
     return jacobian
-
-
-def _room(fit: Fit) -> Floats:
-    """How far each parameter can move before it leaves its range, or rho changes sign."""
-    room = np.full(len(fit.parameters), np.inf)
-    for term, span in zip(fit.structure.terms, fit.structure.spans, strict=True):
-        for j, parameter in enumerate(term.parameters, span.start):
-            size = abs(fit.parameters[j])
-            limits = {"correlation": 1 - size, "rho": min(size, 1 - size)}
-            room[j] = limits.get(parameter.kind, size) or np.inf
-    return room

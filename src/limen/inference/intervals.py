@@ -10,7 +10,7 @@ import pandas as pd
 from limen._numerics import progress as status
 from limen.errors import LimenError, require_choice, suggestion, warn
 from limen.estimation.profile import profile_limits
-from limen.inference.bootstrap import bootstrap, reportable
+from limen.inference.bootstrap import bootstrap
 from limen.results import tables
 from limen.results.fit import Fit, require_fit
 
@@ -113,10 +113,10 @@ def _profile(fit: Fit, table: pd.DataFrame, chosen: list[int], conf_level: float
             'A profile trusts the model that vcov="robust" doubts. Use method="wald", or '
             'method="bootstrap" with kind="cluster".'
         )
-    found, values = fit.require_estimate(), reportable(fit, fit.parameters)
+    found, values = fit.require_estimate(), fit.structure.reportable(fit.parameters)
     for j in chosen:
         status.report(f"profiling {fit.structure.names[j]}")
-        if fit.structure.distribution and j > fit.structure.n_coefficients:
+        if fit.structure.mixing and j > fit.structure.spans[0].start:
             continue  # the likelihood is too irregular in a distribution's shape
         table.loc[j, "method"] = "profile"
         if not np.isnan(values[j]):

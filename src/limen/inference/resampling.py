@@ -1,16 +1,26 @@
-"""New samples for the bootstrap: simulated responses, or clusters drawn with replacement."""
+"""The bootstrap's new samples, and refits to them here or on joblib's workers."""
 
 from __future__ import annotations
 
+import math
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from limen._numerics import progress
 from limen._numerics.arrays import Floats
+from limen._numerics.threads import thread_count
+from limen.errors import IdentificationError, SeparationError
+from limen.estimation.maximum_likelihood import Settings, refit
+from limen.estimation.start import starting_values
 from limen.integration.clusters import Clusters, relabel, write_out
 from limen.integration.problem import Problem
-from limen.model.simulation import simulate
 from limen.model.structure import Structure
+
+_WORTH_WORKERS = 8.0  # seconds of work left, against about two to start them
+_BUSY_ALONE = 50_000  # rows that keep every core busy already; a copy for each worker is dear
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,7 @@ class NewResponses:
 
     def __call__(self, rng: np.random.Generator) -> Problem:
         sample = self.problem.sample
-        events = simulate(self.structure, self.parameters, replace(sample, weights=None), 1, rng)
+        events = self.structure.simulate(self.parameters, replace(sample, weights=None), 1, rng)
         return self.problem.with_sample(replace(sample, successes=events[0].astype(float)))
 
 
@@ -46,7 +56,7 @@ class NewClusters:
     @classmethod
     def of(cls, problem: Problem, by_weight: bool) -> NewClusters:
         clusters = Clusters.require(problem, 'kind="cluster" needs', 'Use kind="parametric".')
-        if not problem.charts:
+        if not problem.random:
             problem = problem.with_sample(replace(problem.sample, weights=None))
         return cls(problem, clusters, by_weight)
 
@@ -59,3 +69,62 @@ class NewClusters:
         weight = (counts * clusters.weight / copies)[clusters.of_row]
         weighted = self.problem.with_sample(replace(self.problem.sample, cluster_weights=weight))
         return weighted.with_sample(relabel(weighted.subset(np.flatnonzero(weight)).sample))
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Refit `i` depends on the seed and on `i` alone, so any worker gives the same answer."""
+
+    draw: NewResponses | NewClusters
+    entropy: int
+    start: Floats
+    settings: Settings
+    vague: float  # a standard error of the working coefficients that suggests separation
+
+    def __call__(self, indices: range) -> list[Floats | str]:
+        with progress.showing(False):
+            return [self._one(i) for i in indices]
+
+    def _one(self, i: int) -> Floats | str:
+        """The reported parameters, or why there are none."""
+        problem = self.draw(np.random.default_rng([i, self.entropy]))
+        try:
+            found = refit(self.settings.objective(problem), self.start)
+            if not found.converged or np.linalg.norm(found.root[: problem.rank]) > self.vague:
+                starting_values(problem, self.settings.penalty)
+        except SeparationError:
+            return "a coefficient had no finite estimate"
+        except IdentificationError:
+            return "a variance was infinite or not identified"
+        except np.linalg.LinAlgError:
+            return "the optimiser did not converge"
+        return (
+            problem.reported(found.theta) if found.converged else "the optimiser did not converge"
+        )
+
+
+def run(plan: Refit, n: int, n_jobs: int | None) -> Iterator[Floats | str]:
+    """The outcomes of `n` refits, in order."""
+    import joblib
+    from joblib.parallel import LokyBackend, get_active_backend
+
+    backend, configured = get_active_backend()
+    done = 0
+    if n_jobs == 1 or (n_jobs is None and configured is None and type(backend) is LokyBackend):
+        n_jobs, fastest = n_jobs or min(thread_count(), joblib.cpu_count()), math.inf
+        while done < n:
+            started = time.perf_counter()
+            yield from plan(range(done, done + 1))
+            done, fastest = done + 1, min(fastest, time.perf_counter() - started)
+            small = len(plan.draw.problem.sample) < _BUSY_ALONE
+            if n_jobs > 1 and small and done > 2 and fastest * (n - done) > _WORTH_WORKERS:
+                break
+        else:
+            return
+    # Memory maps are read-only, for which the kernels would be compiled afresh.
+    mode = "generator" if backend.supports_return_generator else "list"
+    parallel = joblib.Parallel(n_jobs, return_as=mode, max_nbytes=None, batch_size=1)
+    size = min(math.ceil((n - done) / (4 * max(joblib.effective_n_jobs(n_jobs), 1))), 25)
+    batches = (range(i, min(i + size, n)) for i in range(done, n, size))
+    for outcomes in parallel(joblib.delayed(plan.__call__)(batch) for batch in batches):
+        yield from outcomes

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from limen.errors import LimenError, require_choice
+from limen.errors import LimenError
 from limen.integration.hierarchy import Hierarchy
 from limen.integration.independent import Independent
 from limen.integration.integrator import Integrator
 from limen.integration.problem import Problem
+from limen.integration.quadrature.mixed import MixtureQuadrature
 from limen.integration.quadrature.nested import Quadrature
-from limen.terms import Serial
 
 METHODS = ("auto", "quadrature", "filter", "propagation")
 SOLVERS = ("auto", "dense", "blocked", "sparse")
@@ -16,12 +16,17 @@ SOLVERS = ("auto", "dense", "blocked", "sparse")
 
 def choose_integrator(problem: Problem, method: str = "auto", solver: str = "auto") -> Integrator:
     """An exact integrator where the terms nest, and expectation propagation otherwise."""
-    require_choice("method", method, METHODS)
-    require_choice("solver", solver, SOLVERS)
-    if not problem.charts:
+    if not problem.random:
         return Independent(problem)
+    if not problem.normal:
+        if method not in ("auto", MixtureQuadrature.name) or solver != "auto":
+            raise LimenError(
+                "A distribution other than the normal needs quadrature. Leave out method= and "
+                'solver=, or use distribution="normal".'
+            )
+        return MixtureQuadrature(problem)
     hierarchy = Hierarchy.find(problem)
-    serial = any(isinstance(chart.term, Serial) for chart in problem.charts)
+    serial = any(term.markov for term in problem.terms)
     if method in ("quadrature", "filter"):
         if hierarchy is None or serial != (method == "filter"):
             raise LimenError(

@@ -41,7 +41,7 @@ class Clusters:
         """The same, or a refusal that opens with `who_needs`."""
         clusters = cls.of(problem.sample)
         if clusters is None:
-            labels = " and ".join(chart.term.label for chart in problem.charts)
+            labels = " and ".join(term.label for term in problem.terms)
             raise LimenError(
                 f"{who_needs} independent clusters, but no grouping encloses {labels}. {remedy}"
             )
@@ -106,6 +106,12 @@ def rescaled(sample: Sample) -> Sample:
     return replace(
         sample, weights=rows, cluster_weights=None if outer is None else outer / outer.mean()
     )
+
+
+def weight_unit(sample: Sample) -> float:
+    """The factor that `rescaled` takes out of the log-likelihood with the cluster weights."""
+    weights = sample.cluster_weights
+    return float(weights.mean()) if sample.sampling and weights is not None else 1.0
 
 
 def relabel(sample: Sample, *keys: Ints) -> Sample:

@@ -10,7 +10,6 @@ import numpy as np
 
 from limen._numerics.arrays import Ints, nests_within
 from limen.integration.problem import Problem
-from limen.terms import Grouped, Serial
 
 MOST_EFFECTS = 3
 _NODES_PER_LEVEL = 16
@@ -32,25 +31,25 @@ class Hierarchy:
     @classmethod
     def find(cls, problem: Problem, chosen: Iterable[int] | None = None) -> Hierarchy | None:
         """The hierarchy that the terms (or the chosen ones) form, if they form one."""
-        terms = [chart.term for chart in problem.charts]
+        terms = problem.terms
         codes = [rows.codes for rows in problem.sample.rows.terms]
         order = list(range(len(terms)) if chosen is None else chosen)
-        order.sort(key=lambda t: (isinstance(terms[t], Serial), codes[t].max()))
+        order.sort(key=lambda t: (terms[t].markov, codes[t].max()))
         if not all(nests_within(codes[b], codes[a]) for a, b in pairwise(order)):
             return None
         leaf = order[-1:]
-        if isinstance(terms[order[-1]], Grouped):
+        if terms[order[-1]].independent_nodes:
             leaf += [t for t in order[:-1] if nests_within(codes[t], codes[order[-1]])]
             if sum(len(terms[t].effects) for t in leaf) > MOST_EFFECTS:
                 return None
-        elif not isinstance(terms[order[-1]], Serial):
+        elif not terms[order[-1]].markov:
             return None
         outer = [t for t in order if t not in leaf]
-        if not all(isinstance(terms[t], Grouped) for t in order[:-1]):
+        if not all(terms[t].independent_nodes for t in order[:-1]):
             return None
-        if any(terms[t].effects != ("Intercept",) for t in outer):
+        if not all(terms[t].intercept_only for t in outer):
             return None
-        return cls(tuple(outer), tuple(sorted(leaf)), isinstance(terms[leaf[0]], Serial))
+        return cls(tuple(outer), tuple(sorted(leaf)), terms[leaf[0]].markov)
 
     def keys(self, problem: Problem) -> list[Ints]:
         """Each row's group at every level from the outside in, and then its time for a series."""

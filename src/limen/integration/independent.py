@@ -18,7 +18,7 @@ _BLOCK = 16_384
 class Independent(Integrator):
     """Sums over rows. Any terms in the problem are ignored."""
 
-    method = "closed form (no random terms)"
+    description = "closed form (no random terms)"
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

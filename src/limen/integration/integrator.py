@@ -39,11 +39,12 @@ class Integrator(ABC):
     """Integrates the random terms out of one problem's likelihood."""
 
     problem: Problem
+    name = "auto"  # the `method=` that chooses it
     tolerance = 0.01  # in standard errors: a refinement that moves the estimates less is the last
 
     @property
     @abstractmethod
-    def method(self) -> str:
+    def description(self) -> str:
         """How the likelihood is integrated, in words."""
 
     @abstractmethod

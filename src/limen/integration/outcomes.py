@@ -34,20 +34,14 @@ class Outcomes:
     ) -> Outcomes:
         """The chosen rows, with the effects of some terms and some columns of ones."""
         sample = problem.sample
-        events, trials = sample.successes[index], sample.trials[index]
-        count: Floats | float = 1.0
-        sign: Floats = 2 * events - 1
-        if (trials != 1).any():
-            both = np.column_stack([events, trials - events])
-            row, side = np.nonzero(both)
-            index, sign, count = index[row], np.where(side, -1.0, 1.0), both[row, side]
+        index, sign, count = problem.family.outcomes(sample, index)
         if sample.weights is not None:
             count = count * sample.weights[index]
         columns = [problem.fixed.basis.T @ _take(sample.rows.fixed, index)]
         for term in terms:
-            chart = problem.charts[term]
-            effects = chart.term.design(sample.rows.terms[term][index])
-            columns.append(chart.basis.T @ effects.T)
+            working = problem.random[term]
+            effects = working.term.design(sample.rows.terms[term][index])
+            columns.append(working.basis.T @ effects.T)
         design = np.concatenate([*columns, np.ones((ones, len(index)))])
         offset = sample.rows.offset[index]
         return cls(

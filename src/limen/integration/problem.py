@@ -1,49 +1,54 @@
-"""A sample, a link and terms, in the working coordinates that every integrator shares."""
+"""A sample, a family and terms, in the working coordinates that every integrator shares."""
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
 
-from limen._numerics.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints, block_diagonal
 from limen._numerics.whitening import Whitening, whiten
-from limen.data.sample import Sample
-from limen.families import Link
-from limen.integration.chart import Chart
-from limen.terms import Grouped, Nodes, Term
+from limen.data.sample import RandomTerm, Sample
+from limen.families import Family, Link
+from limen.terms import Nodes, Parameterisation, Term
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Working parameters are the coefficients of the whitened design, then each term's chart."""
+    """The working parameters are the coefficients of the whitened design, then each term's."""
 
     sample: Sample
-    link: Link
+    family: Family
     fixed: Whitening
-    charts: tuple[Chart, ...]
-    known_nodes: dict[Term, Nodes] = field(default_factory=dict)
+    random: tuple[Parameterisation, ...]
+    known_nodes: dict[RandomTerm, Nodes] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, sample: Sample, link: Link, terms: tuple[Term, ...]) -> Problem:
-        fixed = whiten(sample.rows.fixed)
-        charts, known, first = [], {}, fixed.basis.shape[1]
-        for term, rows in zip(terms, sample.rows.terms, strict=True):
-            nodes = None
-            if not isinstance(term, Grouped):
-                known[term] = term.nodes(rows)
-                nodes = known[term].rows
-            charts.append(Chart.of(term, rows, nodes, first))
-            first = charts[-1].span.stop
-        return cls(sample, link, fixed, tuple(charts), known)
+    def of(
+        cls, sample: Sample, family: Family, terms: tuple[Term, ...], learn: bool = False
+    ) -> Problem:
+        """With `learn`, the terms are new to these data, and first take what they need of them."""
+        bare = cls(sample, family, whiten(sample.rows.fixed), ())
+        return bare.with_terms(terms, learn)
+
+    def with_terms(self, terms: tuple[Term, ...], learn: bool = False) -> Problem:
+        """The same rows with other forms of the terms."""
+        random, first = [], self.rank
+        for t, (term, rows) in enumerate(zip(terms, self.sample.rows.terms, strict=True)):
+            if self.random and self.random[t].term == term and self.random[t].first == first:
+                random.append(self.random[t])
+            else:
+                nodes = None if term.independent_nodes else self._nodes(term, t).rows
+                term = term.learn(nodes) if learn and nodes is not None else term
+                random.append(term.parameterise(rows, nodes, first))
+            first = random[-1].span.stop
+        return replace(self, random=tuple(random))
 
     def with_sample(self, sample: Sample) -> Problem:
         """The same coordinates on other rows."""
         known = self.known_nodes if sample.rows is self.sample.rows else {}
-        return dataclasses.replace(self, sample=sample, known_nodes=known)
+        return replace(self, sample=sample, known_nodes=known)
 
     def subset(self, index: Ints) -> Problem:
         """The same coordinates on some of the rows."""
@@ -51,10 +56,25 @@ class Problem:
 
     def nodes(self, t: int) -> Nodes:
         """The nodes of term `t`."""
-        term = self.charts[t].term
-        if term not in self.known_nodes:
-            self.known_nodes[term] = term.nodes(self.sample.rows.terms[t])
-        return self.known_nodes[term]
+        return self._nodes(self.random[t].term, t)
+
+    def _nodes(self, term: Term, t: int) -> Nodes:
+        if term.spec not in self.known_nodes:
+            self.known_nodes[term.spec] = term.nodes(self.sample.rows.terms[t])
+        return self.known_nodes[term.spec]
+
+    @property
+    def link(self) -> Link:
+        return self.family.link
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return tuple(working.term for working in self.random)
+
+    @property
+    def normal(self) -> bool:
+        """Whether every term is."""
+        return not any(term.mixing for term in self.terms)
 
     @property
     def rank(self) -> int:
@@ -64,38 +84,31 @@ class Problem:
     @property
     def size(self) -> int:
         """The number of working parameters."""
-        return self.charts[-1].span.stop if self.charts else self.rank
+        return self.random[-1].span.stop if self.random else self.rank
 
     @cached_property
     def constant(self) -> float:
-        """The binomial coefficients' part of the log-likelihood."""
-        s = self.sample
-        if s.trials.max() == 1:
-            return 0.0
-        ways = (
-            gammaln(s.trials + 1) - gammaln(s.successes + 1) - gammaln(s.trials - s.successes + 1)
-        )
-        for weights in (s.weights, s.cluster_weights):
-            ways = ways if weights is None else ways * weights
-        return float(ways.sum())
+        """The part of the log-likelihood that no parameter changes."""
+        parts = self.family.constant(self.sample)
+        for weights in (self.sample.weights, self.sample.cluster_weights):
+            parts = parts if weights is None else parts * weights
+        return float(np.sum(parts))
 
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
-        lower, upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
-        for chart in self.charts:
-            if chart.shape:
-                lower[chart.entries.stop], upper[chart.entries.stop] = chart.shape.bounds
+        free = np.outer([-np.inf, np.inf], np.ones(self.rank))
+        lower, upper = np.hstack([free, *(working.bounds for working in self.random)])
         return lower, upper
 
     def reported(self, theta: Floats) -> Floats:
         """Coefficients (zero where aliased), then each term's parameters."""
         coefficients = self.fixed.basis @ theta[: self.rank]
-        return np.concatenate([coefficients, *(chart.reported(theta) for chart in self.charts)])
+        return np.concatenate([coefficients, *(own.reported(theta) for own in self.random)])
 
-    def working(self, values: Floats) -> Floats:
+    def from_reported(self, values: Floats) -> Floats:
         """The inverse of `reported`."""
         p = len(self.fixed.basis)
-        terms = (chart.working(values[p - self.rank :][chart.span]) for chart in self.charts)
+        terms = (own.from_reported(values[p - self.rank :][own.span]) for own in self.random)
         return np.concatenate([self.fixed.inverse @ values[:p], *terms])
 
     def jacobian(self, theta: Floats) -> Floats:
@@ -103,10 +116,5 @@ class Problem:
         p = len(self.fixed.basis)
         jacobian = np.zeros((p - self.rank + self.size, self.size))
         jacobian[:p, : self.rank] = self.fixed.basis
-        for chart in self.charts:
-            for j in range(chart.span.start, chart.span.stop):
-                step = np.eye(self.size)[j] * 1e-6
-                with np.errstate(invalid="ignore"):  # an infinite range stays so
-                    change = chart.reported(theta + step) - chart.reported(theta - step)
-                jacobian[p - self.rank :][chart.span, j] = np.nan_to_num(change / 2e-6)
+        jacobian[p:, self.rank :] = block_diagonal([own.jacobian(theta) for own in self.random])
         return jacobian

@@ -46,8 +46,8 @@ def within_clusters(
     shared = np.array([variances[[t, *structure.enclosing[t]]].sum() for t in levels])
     total = np.full(len(shared), variances.sum())
     eta = structure.link.inverse_average(probability, total)
-    if structure.distribution:
-        own = structure.distribution.components(parameters[structure.n_coefficients :])
+    if structure.mixing:
+        own = structure.mixing.components(parameters[structure.spans[0]])
         eta = _inverse_average(structure.link, own, probability, eta)
     return _translate(structure, parameters, [eta, eta], [total, total], shared)
 
@@ -66,8 +66,8 @@ def _translate(
 ) -> Association:
     scale = np.sqrt(variance[0]) * np.sqrt(variance[1])
     field = np.clip(covariance / np.where(scale == 0, 1.0, scale), -1.0, 1.0)
-    if structure.distribution:
-        own = structure.distribution.components(parameters[structure.n_coefficients :])
+    if structure.mixing:
+        own = structure.mixing.components(parameters[structure.spans[0]])
         margins, together = _mixed_pair(structure.link, own, eta)
         liability = covariance / (scale + structure.link.error_variance)
         response = margins.correlation(together * field)  # rows share all of it, or nothing

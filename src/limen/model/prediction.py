@@ -23,7 +23,7 @@ from limen.terms.distributions import Components
 
 TARGETS = ("population", "typical", "specific")
 _FAR = 0.05  # a correlation below this leaves a place 99.75% of its prior variance
-_STEP, _SHAPE_STEP = 1e-4, 1e-5  # relative, for differences: they err by about the square
+_STEP = 1e-4  # of the way to a boundary, for central differences
 _MARGIN = 0.5  # of the fitted region's diagonal: the widest border of a map, which is not far
 
 
@@ -106,8 +106,8 @@ def components(structure: Structure, parameters: Floats, rows: Rows, mixture: Mi
 
     Every probability and derivative takes the distribution of the random terms from here.
     """
-    if structure.distribution:
-        own = structure.distribution.components(parameters[structure.n_coefficients :])
+    if structure.mixing:
+        own = structure.mixing.components(parameters[structure.spans[0]])
         return _spread_over(mixture, own)
     averaged = np.zeros(len(rows))
     for t, (term, span) in enumerate(zip(structure.terms, structure.spans, strict=True)):
@@ -161,7 +161,7 @@ def averages(
     probability's derivative in `eta` takes its place throughout."""
     whole = components(structure, parameters, rows, mixture)
     mean = structure.predictor(parameters, rows)[whole.row] + whole.mean
-    p, q, *slopes = structure.link.average_tails(mean, whole.variance, 2 * gradient + rate)
+    p, q, *slopes = structure.family.probabilities(mean, whole.variance, 2 * gradient + rate)
     if rate:
         p, q, slopes = slopes[0], -slopes[0], slopes[1:]
     if not gradient:
@@ -174,7 +174,7 @@ def averages(
 
     for j, step in _steps(structure, parameters).items():
         axis = 1.0 * (np.arange(len(parameters)) == j)
-        if structure.distribution:
+        if structure.mixing:
             weight, centre, variance = central_difference(shape, parameters, step, axis)
             change = 0.5 * slopes[1] * variance + slopes[0] * centre
             others[j] = whole.average(change + p * weight / np.maximum(whole.weight, 1e-300))
@@ -188,17 +188,12 @@ def averages(
 
 def _steps(structure: Structure, parameters: Floats) -> dict[int, float]:
     """A small step for each parameter that shapes a row's random part and is off its boundary."""
-    steps = _SHAPE_STEP * np.maximum(np.abs(parameters), 1.0)
+    steps = {}
     for term, span in zip(structure.terms, structure.spans, strict=True):
-        for j, parameter in enumerate(term.parameters, span.start):
-            size = abs(parameters[j])
-            inside = {"sd": _STEP * size, "correlation": min(_STEP, 0.5 * (1 - size))}
-            steps[j] = inside.get(parameter.kind, 0.0)
-    extras = structure.distribution.parameters if structure.distribution else ()
-    for j, extra in enumerate(extras, structure.n_coefficients + 1):
-        room = min(parameters[j] - extra.lowest, extra.highest - parameters[j], abs(parameters[j]))
-        steps[j] = _SHAPE_STEP * room * (room > 1e-8)
-    return {j: steps[j] for j in range(structure.n_coefficients, len(steps)) if steps[j] > 0}
+        for j, own in enumerate(term.parameters[: term.n_marginal], span.start):
+            if (room := own.domain.room(parameters[j])) > 1e-8 * (not own.is_sd):
+                steps[j] = _STEP * room
+    return steps
 
 
 def probability(structure: Structure, parameters: Floats, rows: Rows, mixture: Mixture) -> Floats:

@@ -2,43 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from limen._numerics.arrays import Floats, distinct, nests_within
-from limen.errors import DataError, LimenError, suggestion
-from limen.families import Link
-from limen.formula import Rows, Sample, Schema, parse_formula
-from limen.formula.schema import find_columns
-from limen.terms import Grouped, Term, make_term
+from limen._numerics.arrays import Floats, Ints, distinct, nests_within
+from limen.errors import LimenError, suggestion
+from limen.families import Family, Link
+from limen.formula import Rows, Sample, Schema
+from limen.parameters import Parameter
+from limen.terms import Term
 from limen.terms.distributions import Distribution
-
-_DOMAINS = {"sd": (0.0, 1e100, "be finite, from 0 up"), "range": (1e-300, np.inf, "be above 0")}
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """The parameter vector holds the coefficients, then each term's parameters, then those of
-    the random intercept's `distribution` if that is not normal.
+    """A family, fixed terms and random terms. Their parameters come in this order: the
+    coefficients, the family's, then each random term's.
 
-    An aliased coefficient is zero in it. The columns of `null` are the combinations of fixed
-    columns that were zero in the data, and `enclosing[t]` lists the terms whose groups each hold
-    whole groups of term `t`.
+    An aliased coefficient is zero among them. The columns of `null` are the combinations of fixed
+    columns that were zero in the data, and `enclosing[t]` lists the terms that two rows share
+    whenever they share term `t`.
     """
 
     schema: Schema
-    link: Link
+    family: Family
+    terms: tuple[Term, ...]
     null: Floats
     enclosing: tuple[tuple[int, ...], ...]
-    distribution: Distribution | None = None
 
-    @cached_property
-    def terms(self) -> tuple[Term, ...]:
-        return tuple(map(make_term, self.schema.random))
+    @property
+    def link(self) -> Link:
+        return self.family.link
+
+    @property
+    def mixing(self) -> Distribution | None:
+        """The distribution of the effects, if a term's are not normal. It is then the only term."""
+        return self.terms[0].mixing if self.terms else None
 
     @property
     def n_coefficients(self) -> int:
@@ -52,38 +54,55 @@ class Structure:
     @cached_property
     def spans(self) -> tuple[slice, ...]:
         """Where each term's parameters are."""
-        ends = np.cumsum([self.n_coefficients, *(len(term.parameters) for term in self.terms)])
+        first = self.n_coefficients + len(self.family.parameters)
+        ends = np.cumsum([first, *(len(term.parameters) for term in self.terms)])
         return tuple(map(slice, ends[:-1].tolist(), ends[1:].tolist()))
+
+    def term_parameters(self) -> Iterator[tuple[int, Term, Parameter]]:
+        """Each parameter of a random term, with its position and its term."""
+        for term, span in zip(self.terms, self.spans, strict=True):
+            yield from ((j, term, own) for j, own in enumerate(term.parameters, span.start))
 
     @property
     def names(self) -> list[str]:
         """A name for each parameter."""
-        random = [f"{p.kind}({t.label}: {p.effect})" for t in self.terms for p in t.parameters]
-        if self.distribution:
-            label = self.terms[0].label
-            random += [f"{p.kind}({label}: {p.effect})" for p in self.distribution.parameters]
-        return [*self.schema.coefficient_names, *random]
+        own = (f"{p.kind}({p.effect})" for p in self.family.parameters)
+        random = (f"{p.kind}({term.label}: {p.effect})" for _, term, p in self.term_parameters())
+        return [*self.schema.coefficient_names, *own, *random]
+
+    def undefined(self, parameters: Floats) -> list[int]:
+        """The parameters that mean nothing, because a variance that they need is zero."""
+        return [
+            j
+            for term, span in zip(self.terms, self.spans, strict=True)
+            for j, own in enumerate(term.parameters, span.start)
+            if not parameters[span][list(own.needs)].all()
+        ]
+
+    def reportable(self, parameters: Floats) -> Floats:
+        """The parameters, with NaN for those that are aliased or undefined."""
+        values = parameters.copy()
+        values[self.aliased + self.undefined(parameters)] = np.nan
+        return values
+
+    def room(self, parameters: Floats) -> Floats:
+        """How far each parameter can move before it meets a boundary; infinite on one."""
+        room = np.full(len(parameters), np.inf)
+        for j, _, own in self.term_parameters():
+            room[j] = own.domain.room(parameters[j]) or np.inf
+        return room
 
     def check(self, parameters: Floats) -> None:
         """Refuse parameters that describe no model."""
+        names = self.names
         for name, value in zip(self.schema.coefficient_names, parameters, strict=False):
             if not np.isfinite(value):
                 raise LimenError(f"The coefficient {name!r} is {value}; it must be finite.")
+        for j, _, own in self.term_parameters():
+            if not own.domain.allows(parameters[j]):
+                raise LimenError(f"{names[j]} is {parameters[j]:g}; it must {own.domain.rule}.")
         for term, span in zip(self.terms, self.spans, strict=True):
-            values, q = parameters[span], len(term.effects)
-            for name, own, value in zip(self.names[span], term.parameters, values, strict=True):
-                low, high, rule = _DOMAINS.get(own.kind, (-1.0, 1.0, "lie between -1 and 1"))
-                if not low <= value <= high:
-                    raise LimenError(f"{name} is {value:g}; it must {rule}.")
-            if q > 2 and len(values) > q:
-                matrix = np.eye(q)
-                matrix.T[np.triu_indices(q, 1)] = values[q:]
-                live = values[:q] > 0
-                if live.any() and np.linalg.eigvalsh(matrix[live][:, live])[0] < -1e-6:
-                    raise LimenError(
-                        f"No effects can have the correlations given for {term.label}. Check "
-                        "their order, and copy them with more digits."
-                    )
+            term.check(parameters[span])
 
     def find_terms(self, given: str | Iterable[str] | None) -> list[int]:
         """The positions of the terms with these labels; all of them for None."""
@@ -94,7 +113,7 @@ class Structure:
             plain = "".join(str(name).split())
             for spelling in (
                 lambda term: term.label,
-                lambda term: term.spec.group[-1] if term.spec.kind == "grouped" else term.spec.kind,
+                lambda term: term.short_name,
             ):
                 found = {
                     t
@@ -109,20 +128,6 @@ class Structure:
                 raise LimenError(f"given= names {name!r}, which is not a random term. {hint}")
             chosen |= found
         return sorted(chosen)
-
-    def require_places(self, newdata: pd.DataFrame, terms: Iterable[int]) -> None:
-        """Refuse rows that none of these terms can locate: they would pass for unseen groups."""
-        absent, parts = [], parse_formula(self.schema.formula).random
-        for t in terms:
-            lacking = [name for name in parts[t].places if not find_columns(newdata, [name])]
-            if not lacking:
-                return
-            absent.append(lacking[0])
-        if absent:
-            raise DataError(
-                f'target="specific" needs the column {absent[0]!r}, which the new data lack. Add '
-                'it, or use target="population" for a new group, place or time.'
-            )
 
     def predictor(self, parameters: Floats, rows: Rows) -> Floats:
         """`eta` for each row; NaN where a value is missing or the data did not determine it."""
@@ -150,17 +155,30 @@ class Structure:
             total += term.covariance(parameters[span], here, there)
         return total
 
+    def simulate(
+        self, parameters: Floats, sample: Sample, n: int, rng: np.random.Generator
+    ) -> Ints:
+        """The outcomes of `n` new studies with the sample's rows, each with new random effects."""
+        eta = np.repeat(self.predictor(parameters, sample.rows)[:, None], n, axis=1)
+        for term, span, rows in zip(self.terms, self.spans, sample.rows.terms, strict=True):
+            eta += term.draw(parameters[span], rows, n, rng)
+        return self.family.simulate(eta.T, sample, rng)
+
 
 def enclosing_terms(terms: tuple[Term, ...], sample: Sample) -> tuple[tuple[int, ...], ...]:
     """For each term, the other terms on which two rows agree whenever they agree on this one."""
     rows = sample.rows.terms
     if len(terms) < 2:
         return ((),) * len(terms)
-    keys = [
-        r.codes if isinstance(term, Grouped) else distinct(r.codes, *r.values.T)[1]
-        for term, r in zip(terms, rows, strict=True)
+    nodes = [
+        distinct(own.codes, *own.values.T)[1] if term.axes else own.codes
+        for term, own in zip(terms, rows, strict=True)
     ]
-    return tuple(
-        tuple(s for s, outer in enumerate(keys) if s != t and nests_within(inner, outer))
-        for t, inner in enumerate(keys)
-    )
+
+    def encloses(s: int, t: int) -> bool:
+        # That each place was seen in only one year does not make two years share its copy.
+        copies = terms[s].axes and set(terms[s].axes) <= set(terms[t].axes)
+        shared = not copies or nests_within(rows[t].codes, rows[s].codes)
+        return s != t and shared and nests_within(nodes[t], nodes[s])
+
+    return tuple(tuple(s for s in range(len(terms)) if encloses(s, t)) for t in range(len(terms)))

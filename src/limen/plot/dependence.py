@@ -12,7 +12,6 @@ from limen.effects.correlogram import correlogram as tabulate
 from limen.plot import canvas
 from limen.plot.canvas import BLUE, GREY, INK, ORANGE, PALE
 from limen.results.fit import Fit, require_fit
-from limen.terms import Grouped
 
 _LINES = {"field": (GREY, ":", "^"), "liability": (ORANGE, "--", "s"), "response": (BLUE, "-", "o")}
 _MOST_NAMED, _MOST_DRAWN = 20, 150
@@ -45,11 +44,11 @@ def correlogram(
     require_fit(fit)
     terms, time = fit.structure.terms, options.get("time")
     if term is None:
-        lagged = (t.label for t in terms if time is not None or not isinstance(t, Grouped))
+        lagged = (t.label for t in terms if time is not None or t.axes)
         term = next(lagged, None)
     table, ax = tabulate(fit, term, **options), canvas.axes(ax)
     own = None if term is None else terms[fit.structure.find_terms(term)[0]]
-    along = own is not None and (time is not None or not isinstance(own, Grouped))
+    along = own is not None and (time is not None or bool(own.axes))
     if own is not None and along:
         table = table[table["term"] == own.label]
     response = table[table["scale"] == "response"]
@@ -68,9 +67,9 @@ def correlogram(
     ax.plot(x, response["observed"].to_numpy(), "x", color=INK, label="Observed response")
     if own is not None and along:
         lag = f"Lag in {time}" if isinstance(time, str) else "Lag"
-        label = "Distance" + " in km" * own.spec.lonlat
-        if own.spec.kind in ("grouped", "ar1"):
-            label = lag if isinstance(own, Grouped) else f"Lag in {own.spec.effects[0]}"
+        label = "Distance" + " in km" * own.lonlat
+        if own.over != "place":
+            label = lag if not own.axes else f"Lag in {own.axes[0]}"
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=not (x % 1).any(), steps=[1, 2, 5, 10]))
     else:
         label = "What the two outcomes share"

@@ -11,14 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from limen._numerics.arrays import Floats
-from limen.effects import grid as cases
+from limen.effects.grid import predictors
 from limen.effects.predictions import predictions
 from limen.errors import LimenError, require_choice
 from limen.plot import canvas, predictor_values
 from limen.plot.canvas import BLUE, INK, PALE
 from limen.results.fit import Fit, require_fit
 
-FIELDS = ("exponential", "matern")
 _CELLS, _MOST_SITES = 4000, 1500  # chosen by eye, for a figure of this size
 _COARSE_CELLS = 900  # without labels: on a fine grid the uncertainty dips at each site
 _MOST_STRETCH = 50.0  # of latitude against longitude, which is unbounded at a pole
@@ -68,10 +67,12 @@ def map(
     """
     require_fit(fit)
     require_choice("show", show, _SHOWN)
-    fields = {t.label: t for t in fit.structure.terms if t.spec.kind in FIELDS}
-    label = canvas.choose("term", term, fields, "A map needs an exponential or matern term.")
+    fields = {t.label: t for t in fit.structure.terms if t.over == "place"}
+    label = canvas.choose(
+        "term", term, fields, "A map needs a field, such as an exponential or matern term."
+    )
     field, data = fields[label], fit.require_design().data
-    if not set(names := list(field.spec.effects)) <= set(data):
+    if not set(names := list(field.axes)) <= set(data):
         raise LimenError(f"A map needs plain columns as coordinates; {label} has an expression.")
     usual = {name: data[name].median() for name in names[2:]}
     at = {**usual, **{name: data[name].iloc[0] for name in field.spec.group}, **(at or {})}
@@ -79,7 +80,7 @@ def map(
         data = data[data[name].astype(str) == str(at[name])]
     data = data if len(data) else fit.require_design().data
     sites = np.unique(data[list(names[:2])].to_numpy(float), axis=0)
-    lonlat, stretch, west = field.spec.lonlat, 1.0, 0 if sites[:, 0].max() > 180 else -180
+    lonlat, stretch, west = field.lonlat, 1.0, 0 if sites[:, 0].max() > 180 else -180
     if lonlat:
         stretch = min(1 / np.cos(np.radians(sites[:, 1].mean())), _MOST_STRETCH)
         sites[:, 0] = _unwrap(sites[:, 0])
@@ -89,7 +90,7 @@ def map(
         sites[:, 0] = (sites[:, 0] - limits[0, 0]) % 360 + limits[0, 0]
         limits[1] = limits[1].clip(-90, 90)
     for j, name in enumerate(names[:2]):
-        if name in cases.predictors(fit) and np.ptp(sites[:, j]):  # its log, say, must be defined
+        if name in predictors(fit) and np.ptp(sites[:, j]):  # its log, say, must be defined
             limits[j] = predictor_values.extremes(pd.Series(sites[:, j]), labels)
     centres = _centres(limits, stretch, _CELLS if labels else _COARSE_CELLS)
     places = {name: x.ravel() for name, x in zip(names, np.meshgrid(*centres), strict=False)}

@@ -260,12 +260,10 @@ def _range(fit: Fit, name: str, exact: bool) -> Any:
 def _spread(fit: Fit, frame: pd.DataFrame) -> Floats:
     """The probabilities at the 10th and 90th percentiles of the random terms' sum."""
     structure, rows = fit.structure, fit.encode(frame)
-    if structure.distribution is None:
+    if structure.mixing is None:
         shift = ndtri(_MIDDLE)[:, None] * np.sqrt(structure.variance(fit.parameters, rows))
     else:
-        weight, mean, sd = structure.distribution.components(
-            fit.parameters[structure.n_coefficients :]
-        )
+        weight, mean, sd = structure.mixing.components(fit.parameters[structure.spans[0]])
         points = mean + sd * ndtri((np.arange(1000)[:, None] + 0.5) / 1000)
         weights = np.broadcast_to(weight, points.shape).ravel()
         ends = np.quantile(points.ravel(), _MIDDLE, weights=weights, method="inverted_cdf")

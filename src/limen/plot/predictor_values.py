@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from limen.data.labels import label_text
-from limen.effects import grid as cases
 from limen.effects.grid import datagrid
+from limen.effects.grid import predictors as all_predictors
 from limen.errors import LimenError, require_choice
 from limen.results.fit import Fit
-from limen.results.overview import row_weights
 
 MOST_LEVELS = 12  # as many as fit along an axis
 FEWEST_ROWS = 5  # behind a value that a shared page shows; a common rule of disclosure control
@@ -21,7 +20,7 @@ FEWEST_ROWS = 5  # behind a value that a shared page shows; a common rule of dis
 
 def predictors(fit: Fit, names: Any = None) -> list[str]:
     """The named predictors, checked; by default all. There is at least one."""
-    known = cases.predictors(fit)
+    known = all_predictors(fit)
     if not known:
         raise LimenError("The model has no predictors.")
     if names is None:
@@ -61,7 +60,7 @@ def compared_values(fit: Fit, name: str, exact: bool = True) -> list[Any]:
     design = fit.require_design()
     column = design.data[name]
     order = np.argsort(column.to_numpy())
-    weight = np.cumsum(row_weights(design.sample)[order])
+    weight = np.cumsum(design.sample.outcome_weights[order])
     quartiles = order[np.searchsorted(weight, np.array([0.25, 0.75]) * weight[-1])]
     least, most = extremes(column, exact)
     low, high = (min(max(x, least), most) for x in column.iloc[quartiles].tolist())

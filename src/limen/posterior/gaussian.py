@@ -12,7 +12,7 @@ from limen._numerics.sparse import Factor, Stencil, System
 from limen.data.sample import TermRows
 from limen.posterior.base import Posterior
 from limen.posterior.latents import Latents
-from limen.terms import Grouped, Term
+from limen.terms import Term
 from limen.terms.base import Interpolation
 
 _PAIRS = 60_000_000  # entries of the inverse that one factorisation is asked for
@@ -80,9 +80,7 @@ class GaussianPosterior(Posterior):
         """A query joins as rows of no precision, which puts its variances on the pattern."""
         latents = self.latents
         priors = [
-            np.ones(latents.priors[t].shape)
-            if isinstance(term, Grouped)
-            else term.whitening(self.values[t], self.nodes[t], latents.parents[t]).weight
+            term.innovations(self.values[t], self.nodes[t], latents.parents[t])
             for t, term in enumerate(self.terms)
         ]
         rows = [(self.index, self.loading, self.precision)]

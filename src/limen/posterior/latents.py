@@ -7,7 +7,7 @@ import numpy as np
 from limen._numerics.arrays import Floats, Ints, starts_of
 from limen._numerics.sparse import System, analyse
 from limen.data.sample import TermRows
-from limen.terms import Grouped, Term
+from limen.terms import Term
 
 
 class Latents:
@@ -20,7 +20,7 @@ class Latents:
         self.size = int(self.first[-1])
         self.parents = [
             np.arange(self.first[t + 1] - self.first[t])[:, None]
-            if isinstance(term, Grouped)
+            if term.independent_nodes
             else term.parents(nodes[t])
             for t, term in enumerate(terms)
         ]
@@ -51,7 +51,7 @@ class Latents:
 
     def _block(self) -> tuple[int, int, int] | None:
         """The start, groups and effects of the largest term whose groups are independent."""
-        grouped = [t for t, term in enumerate(self.terms) if isinstance(term, Grouped)]
+        grouped = [t for t, term in enumerate(self.terms) if term.independent_nodes]
         if not grouped:
             return None
         t = max(grouped, key=lambda t: self.first[t + 1] - self.first[t])

@@ -12,8 +12,8 @@ import pandas as pd
 from limen.diagnostics.diagnose import Diagnosis, diagnose
 from limen.diagnostics.event_counts import unusual_message
 from limen.diagnostics.sensitivity import sensitivity
-from limen.effects import grid as cases
 from limen.effects.comparisons import avg_comparisons
+from limen.effects.grid import predictors
 from limen.effects.icc import icc
 from limen.plot import predictor_values
 from limen.plot.predictor_effects import usual_contrasts
@@ -39,7 +39,7 @@ class Analyses:
         """Every predictor's average differences, with the `low` and `high` values compared."""
 
         def work() -> pd.DataFrame:
-            if not cases.predictors(self.require_data()):
+            if not predictors(self.require_data()):
                 raise Omitted("The model has no predictors.")
             values = usual_contrasts(self.fit, None, exact=self.labels)
             pairs = [(first, other) for first, *rest in values.values() for other in rest]

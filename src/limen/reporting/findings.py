@@ -6,12 +6,12 @@ import math
 from functools import partial
 from typing import Any
 
+from limen.data.spelling import listing
 from limen.plot.predictor_effects import model_names
 from limen.reporting import words
 from limen.reporting.analyses import WITHOUT_DATA, Analyses, contrast_text, records
 from limen.reporting.blocks import Block, Paragraph, gather
 from limen.results.fit import Fit
-from limen.terms import Grouped
 
 _CLEARLY_BETTER = 10  # in AIC; the rule of thumb of Burnham and Anderson (2002)
 
@@ -84,17 +84,14 @@ def _dependence(found: Analyses) -> list[Block]:
     terms, parts = {term.label: term for term in found.fit.structure.terms}, []
     for row in records(found.icc[found.icc["scale"] == "response"]):
         term = terms[row.term]
-        where = "time" if term.spec.kind == "ar1" else "place"
-        same = term.label if isinstance(term, Grouped) else " and ".join([*term.spec.group, where])
+        same = " and ".join([*term.spec.group, term.over]) if term.over else term.label
         value, low, high = (
             words.decimal(x, places=2) for x in (row.estimate, row.conf_low, row.conf_high)
         )
         interval = f" ({low} to {high})" * math.isfinite(row.conf_high + row.conf_low)
         parts.append(f"{value}{interval} if they have the same {same}")
     return [
-        Paragraph(
-            f"Two outcomes have a response correlation of {words.series(parts)}.", "Dependence."
-        )
+        Paragraph(f"Two outcomes have a response correlation of {listing(parts)}.", "Dependence.")
     ]
 
 
@@ -129,7 +126,7 @@ def _sensitivity(found: Analyses) -> list[Block]:
     )
     clear = ((table["conf_low"] > 0) | (table["conf_high"] < 0))[table["conf_low"].notna()]
     if unsettled := [name for name, n in clear.groupby(names).nunique().items() if n > 1]:
-        text += f" For {words.series(unsettled)}, whether the interval excludes zero changes."
+        text += f" For {listing(unsettled)}, whether the interval excludes zero changes."
     best = int(table["aic"].argmin())
     if (gain := found.fit.aic - table["aic"].iloc[best]) > _CLEARLY_BETTER:
         text += f" One fits clearly better: {model_names(table)[best]} (AIC lower by {gain:,.0f})."

@@ -7,11 +7,11 @@ import os
 from typing import Any
 
 from limen._version import __version__
+from limen.data.spelling import listing
 from limen.reporting import words
 from limen.reporting.analyses import Analyses
 from limen.reporting.blocks import Block, Paragraph
 from limen.results.fit import Fit
-from limen.terms import Term
 
 
 def methods(found: Analyses, arguments: dict[str, Any]) -> list[Block]:
@@ -25,49 +25,29 @@ def methods(found: Analyses, arguments: dict[str, Any]) -> list[Block]:
 
 
 def data_name(fit: Fit) -> str | None:
-    """The data file's name. Its folder may name a person or a project, and stays private.
-
-    A loaded model has no estimate, and its source is the model's own file.
-    """
-    name = os.path.basename(fit.sources[0]) if fit.sources and fit.estimate else None
+    """The data file's name. Its folder may name a person or a project, and stays private."""
+    name = os.path.basename(fit.sources[0]) if fit.sources else None
     return None if name == "-" else name
 
 
 def _model(fit: Fit) -> list[str]:
-    terms, info, family = fit.structure.terms, fit.info, fit.structure.distribution
+    terms, info, family = fit.structure.terms, fit.info, fit.structure.mixing
     kind = f"{fit.link} {'mixed model' if terms else 'regression'}"
     sentences = [f"We analysed {words.counted(fit.n_obs, 'observation')} with a {kind}"]
-    sentences[0] += f" that had {words.series(map(_term, terms))}." if terms else "."
+    sentences[0] += f" that had {listing(term.description for term in terms)}." if terms else "."
     if terms:
         shape = f" Their distribution was modelled as: {family.title}." if family else ""
         taken = "normal and " * (family is None) + "independent of the covariates"
         sentences.append(f"The random effects were taken to be {taken}.{shape}")
     if info.n_dropped and info.dropped:
         left = words.counted(info.n_dropped, "row")
-        sentences.append(
-            f"We left out {left}; values were missing in {words.series(info.dropped)}."
-        )
+        sentences.append(f"We left out {left}; values were missing in {listing(info.dropped)}.")
     if {"weights", "cluster_weights"} & set(info.options):
         meaning = fit.design and ("sampling" if fit.design.sample.sampling else "frequency")
         sentences.append(
             f"The data had {meaning} weights." if meaning else "The data were weighted."
         )
     return sentences
-
-
-def _term(term: Term) -> str:
-    spec, group = term.spec, ":".join(term.spec.group)
-    if spec.kind == "grouped":
-        effects = ["intercept" if e == "Intercept" else f"slope of {e}" for e in spec.effects]
-        if len(effects) == 1:
-            return f"a random {effects[0]} for {group}"
-        tie = "correlated" if spec.correlated else "independent"
-        return f"{tie} random effects ({', '.join(effects)}) for {group}"
-    where = words.series(spec.effects) + f" within {group}" * bool(group)
-    if spec.kind == "ar1":
-        return f"a first-order autoregressive process in {where}"
-    shape = "an exponential" if spec.nu == 0.5 else f"a Matérn (smoothness {spec.nu})"
-    return f"{shape} spatial field over {where}"
 
 
 def _estimation(fit: Fit) -> list[str]:
@@ -97,7 +77,7 @@ def _analyses(found: Analyses) -> list[str]:
         if found.fit.covariance_root is not None:
             sentences.append("Their 95% intervals use the delta method in all parameters.")
     if not isinstance(found.diagnosis, Paragraph) and len(found.diagnosis.checks):
-        names = words.series(found.diagnosis.checks["check"])
+        names = listing(found.diagnosis.checks["check"])
         sentences.append(
             f"The checks ({names}) compared the data with simulations from the model or with a "
             "larger model, each at the 5% level."
@@ -125,7 +105,7 @@ def _call(fit: Fit, arguments: dict[str, Any]) -> str:
     if len(call) > 88:
         call = f"fit = limen.{function}(\n" + "".join(f"    {part},\n" for part in parts) + ")"
     rest = "".join(f", {key}={value!r}" for key, value in arguments.items())
-    comment = [f"# First define {words.series(needed)}."] if needed else []
+    comment = [f"# First define {listing(needed)}."] if needed else []
     return "\n".join(
         ["import limen", "", *comment, call, f"limen.report(fit, 'report.html'{rest})"]
     )

@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from limen import plot
+from limen.data.spelling import listing
 from limen.diagnostics.calibration import OVERALL
 from limen.diagnostics.diagnose import CAUTION, Diagnosis
 from limen.diagnostics.event_counts import most_unusual
-from limen.formula import parse_formula
 from limen.plot import predictor_values
-from limen.plot.maps import FIELDS
 from limen.plot.predictor_effects import model_names
 from limen.plot.predictor_values import MOST_LEVELS
 from limen.reporting import words
@@ -25,7 +24,6 @@ from limen.reporting.analyses import MOST_FEATURED, Analyses, contrast_text, rec
 from limen.reporting.blocks import Block, Card, Paragraph, TableBlock, gather, picture
 from limen.results.fit import Fit
 from limen.results.summary import Section
-from limen.terms import Grouped
 
 # How much of each thing a page has room for, chosen by eye.
 _MOST_DRAWN, _MOST_CURVES, _MOST_HELD = 20, 4, 6
@@ -70,7 +68,7 @@ def _difference_table(fit: Fit, table: pd.DataFrame) -> list[Block]:
     if cut := [
         name for name in table["term"].unique() if len(variables[name].levels) > MOST_LEVELS
     ]:
-        note += f" Only the first {MOST_LEVELS} levels of {words.series(cut)} are shown."
+        note += f" Only the first {MOST_LEVELS} levels of {listing(cut)} are shown."
     if table["estimate"].isna().any():
         note += " A dash marks a comparison that the data do not determine."
     shown = table.dropna(subset="estimate")
@@ -108,7 +106,7 @@ def _curves(found: Analyses) -> list[Block]:
 def _partner(fit: Fit, name: str) -> str | None:
     """A two-valued variable that interacts with a continuous one, whose curve it then changes."""
     for term in (
-        parse_formula(fit.formula).fixed if predictor_values.is_continuous(fit, name) else ()
+        fit.structure.schema.parsed.fixed if predictor_values.is_continuous(fit, name) else ()
     ):
         names = [node.value for factor in term for node in factor.walk() if node.kind == "column"]
         for other in names if name in names else ():
@@ -131,22 +129,22 @@ def _held(fit: Fit, varied: list[str], at: dict[Any, Any]) -> str:
         f"{k} = {predictor_values.value_text(float(f'{v:.4g}') if isinstance(v, float) else v)}"
         for k, v in values
     ]
-    return f"Holding {words.series(held)}." if held else ""
+    return f"Holding {listing(held)}." if held else ""
 
 
 def _maps(fit: Fit, labels: bool) -> list[Block]:
     blocks: list[Block] = []
     for term, rows in zip(fit.structure.terms, fit.require_design().sample.rows.terms, strict=True):
-        if term.spec.kind not in FIELDS:
+        if term.over != "place":
             continue
         if term.spec.group and not labels:
             reason = "It would show a single group, and so needs labels=True."
             blocks.append(Paragraph(reason, f"Map of {term.label}: left out.", "missing"))
             continue
-        held = _held(fit, list(term.spec.effects), {})
+        held = _held(fit, list(term.axes), {})
         first = [f"{g} = {fit.require_design().data[g].iloc[0]}" for g in term.spec.group]
-        held += f" For {words.series(first)}." if first else ""
-        held += " At the median of the third coordinate." * (len(term.spec.effects) > 2)
+        held += f" For {listing(first)}." if first else ""
+        held += " At the median of the third coordinate." * (len(term.axes) > 2)
         size = np.ptp(rows.values, axis=0)
         flat = 5 * (len(size) > 1 and size[0] > 2.5 * size[1])
         for show, caption in (
@@ -164,8 +162,8 @@ def model(found: Analyses) -> list[Block]:
     if not fit.structure.terms:
         return blocks
     plots: list[Block] = []
-    grouped = [term for term in fit.structure.terms if isinstance(term, Grouped)]
-    lagged = [term for term in fit.structure.terms if not isinstance(term, Grouped)]
+    grouped = [term for term in fit.structure.terms if not term.axes]
+    lagged = [term for term in fit.structure.terms if term.axes]
     for label, effect in [(t.label, e) for t in grouped for e in t.effects][:_MOST_PLOTS]:
         title = (
             f"Random {'effects' if effect == 'Intercept' else f'slopes of {effect}'} for {label}"

@@ -40,11 +40,5 @@ def p_value(p: float) -> str:
     return "p < 0.001" if p < 1e-3 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 
-def series(items: Iterable[object]) -> str:
-    """As in "a, b and c"."""
-    *rest, last = map(str, items)
-    return f"{', '.join(rest)} and {last}" if rest else last
-
-
 def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}" + "s" * (n != 1)

@@ -4,31 +4,67 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from limen._numerics import memory
-from limen._numerics.arrays import Floats, Ints
+from limen._numerics.arrays import Floats, Ints, frozen
+from limen._numerics.seeds import generator
 from limen._numerics.threads import even_chunks, map_chunks
 from limen.errors import LimenError
 from limen.estimation.estimate import Estimate
+from limen.estimation.maximum_likelihood import Settings, restore
+from limen.estimation.profile import profile_limits
 from limen.formula import Design, Rows
+from limen.integration.clusters import rescaled
+from limen.integration.problem import Problem
 from limen.io import read_table
 from limen.model import prediction
-from limen.model.simulation import simulate
 from limen.model.structure import Structure
 from limen.posterior import Mixture, Posterior
-from limen.results import restoring, tables, uncertainty
-from limen.results.info import Info
+from limen.results import tables
 from limen.results.overview import overview
-from limen.results.storage.digest import digest
+from limen.results.storage.digest import Digest, digest
+from limen.results.storage.saving import save
 from limen.results.summary import Summary, as_dict, summarise
 
-T = TypeVar("T")
+
+@dataclass(frozen=True)
+class Info:
+    """How a fit was made and how it went, in plain types."""
+
+    loglik: float
+    n_obs: int
+    converged: bool
+    method: str
+    integration_error: float
+    notes: tuple[str, ...] = ()
+    dropped: dict[str, int] = field(default_factory=dict)
+    n_dropped: int = 0
+    penalty: float | None = None  # the prior's standard deviation
+    vcov: str = "model"
+    options: dict[str, Any] = field(default_factory=dict)  # arguments that were not the default
+    imported: bool = False  # whether the estimates were given, and so may not be a maximum
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a model file holds in place of the data that it would be worked out from."""
+
+    limits: dict[int, tuple[float, float]] | None = None
+    overview: dict[str, Any] | None = None
+    digest: Digest | None = None
+    posterior: Posterior | None = None
+    sensitivity: tuple[Floats, ...] | None = None
+    path: str | None = None  # the file's own
+
+
+NOTHING_STORED = Stored()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,14 +99,20 @@ class Fit:
     parameters: Floats  # laid out as `Structure` says
     covariance_root: Floats | None  # times its transpose, the parameters' covariance
     info: Info
+    settings: Settings
     design: Design | None = None  # the data, unless loaded without them
-    estimate: Estimate | None = None  # the likelihood, if fitted in this process
-    derived: dict[str, Any] = field(default_factory=dict)  # what is worked out on first use
-    sources: tuple[str, ...] = ()  # the data's file, which saving must not overwrite
+    estimate: Estimate | None = None  # the likelihood, if it was set up with the model
+    stored: Stored = NOTHING_STORED
+    sources: tuple[str, ...] = ()  # the data's file, which no output may overwrite
+
+    def __post_init__(self) -> None:
+        for name in ("parameters", "covariance_root"):
+            if (array := getattr(self, name)) is not None:
+                object.__setattr__(self, name, frozen(array))
 
     formula = property(lambda self: self.structure.schema.formula)
     link = property(lambda self: self.structure.link.name)
-    distribution = property(lambda self: getattr(self.structure.distribution, "name", "normal"))
+    distribution = property(lambda self: getattr(self.structure.mixing, "name", "normal"))
     loglik = property(lambda self: self.info.loglik)
     n_obs = property(lambda self: self.info.n_obs)
     converged = property(lambda self: self.info.converged)
@@ -116,42 +158,55 @@ class Fit:
     def random_effects(self) -> pd.DataFrame:
         return tables.random_effect_table(self.structure, self.posterior)
 
-    def _derive(self, name: str, work: Callable[[], T]) -> T:
-        if name not in self.derived:
-            self.derived[name] = work()
-        return self.derived[name]
-
-    @property
+    @cached_property
     def limits(self) -> dict[int, tuple[float, float]]:
-        """95% profile limits of the variance parameters that are on or near a boundary."""
-        arguments = self.structure, self.parameters, self.std_errors, self.estimate
-        return self._derive("limits", lambda: uncertainty.boundary_limits(*arguments))
+        """95% profile limits where a Wald interval is useless: on a boundary, or within one
+        standard error of a variance of zero."""
+        if self.estimate is None or self.info.imported or self.structure.mixing:
+            return self.stored.limits or {}
+        values, errors = self.structure.reportable(self.parameters), self.std_errors
+        return {
+            j: profile_limits(self.estimate, j)
+            for j, _, own in self.structure.term_parameters()
+            if not np.isnan(values[j]) and (errors[j] == 0 or (own.is_sd and values[j] < errors[j]))
+        }
 
-    @property
+    @cached_property
     def overview(self) -> dict[str, Any]:
         """Average probabilities and within-cluster correlations, as the summary shows them."""
-        arguments = self.structure, self.parameters
-        return self._derive("overview", lambda: overview(*arguments, self.require_design().sample))
+        stored = self.stored.overview
+        return stored or overview(self.structure, self.parameters, self.require_design().sample)
 
-    @property
+    @cached_property
     def posterior(self) -> Posterior:
         """The random terms given the data, at the estimates."""
-        if "posterior" not in self.derived and self.design is None:
+        if self.stored.posterior is not None:
+            return self.stored.posterior
+        if self.design is None:
             raise LimenError(
                 'This model was saved without its groups, which target="specific" and '
                 "random_effects need. Save it with groups=True (--save-groups)."
             )
-        return self._derive("posterior", lambda: uncertainty.posterior(self.require_estimate()))
+        found = self.require_estimate()
+        return found.integrator.posterior(found.theta)
 
-    @property
+    @cached_property
     def posterior_sensitivity(self) -> tuple[Floats, ...]:
         """For each term, how `posterior.means` moves along each column of `covariance_root`."""
-        return self._derive("sensitivity", lambda: uncertainty.sensitivity(self.require_estimate()))
+        if self.stored.sensitivity is not None:
+            return self.stored.sensitivity
+        found = self.require_estimate()
+        return tuple(found.integrator.posterior_moves(found.theta, found.root))
+
+    @cached_property
+    def digest(self) -> Digest:
+        """What tells whether another model was fitted to the same outcomes."""
+        return self.stored.digest or digest(self.require_design())
 
     @property
-    def digest(self) -> dict[str, str]:
-        """What tells `compare` whether two models were fitted to the same outcomes."""
-        return self._derive("digest", lambda: digest(self.require_design()))
+    def has_response(self) -> bool:
+        """Whether the model has its rows, and an outcome in them."""
+        return self.design is not None and self.design.sample.has_response
 
     def require_design(self) -> Design:
         """The data that the model was fitted to."""
@@ -163,25 +218,32 @@ class Fit:
 
     def require_estimate(self) -> Estimate:
         """The likelihood at the estimates, set up again if the model was loaded."""
-        if self.estimate is not None:
-            return self.estimate
-        if not restoring.has_response(self.design):
+        return self.estimate or self._restored
+
+    @cached_property
+    def _restored(self) -> Estimate:
+        if not self.has_response:
             raise LimenError(
                 "This needs the model's data with their response. "
                 + ("Give them to from_estimates, and save" if self.info.imported else "Save")
                 + " the model with data=True."
             )
-        given = self.structure, self.parameters, self.covariance_root, self.require_design()
-        return self._derive("estimate", lambda: restoring.restore(*given, self.info.options))
+        sample, structure = rescaled(self.require_design().sample), self.structure
+        problem = Problem.of(sample, structure.family, structure.terms)
+        return restore(problem, self.settings, self.parameters, self.covariance_root)
 
     def encode(self, newdata: Any = None, given: Iterable[int] = ()) -> Rows:
         """Code a frame or file as the model's rows; by default, the rows it was fitted to."""
         if newdata is None:
             return self.require_design().sample.rows
         schema = self.structure.schema
-        frame = read_table(newdata, columns=list(schema.variables), labels=schema.label_columns)
-        self.structure.require_places(frame, given)
-        return schema.encode(frame)
+        frame = read_table(
+            newdata, columns=schema.variables, labels=schema.label_columns, fitted=schema.forms
+        )
+        rows = schema.encode(frame)
+        if given:
+            prediction.check_places(self.structure, self.posterior, frame, rows, given)
+        return rows
 
     def random_part(
         self, rows: Rows, target: str, given: str | Iterable[str] | None = None
@@ -249,7 +311,7 @@ class Fit:
             raise LimenError(f"n is {n!r}; it must be a whole number of simulations, at least 1.")
         sample = self.require_design().sample
         memory.require(40 * n * len(sample), f"{n:,} simulations", "Ask for fewer at a time.")
-        return simulate(self.structure, self.parameters, sample, n, seed)
+        return self.structure.simulate(self.parameters, sample, n, generator(seed))
 
     def save(self, path: str | os.PathLike[str], data: bool = False, groups: bool = False) -> None:
         """Write the model to a file that `limen.load` reads.
@@ -267,8 +329,6 @@ class Fit:
             Whether to keep each group's label and estimated effects, which `random_effects` and
             target="specific" need. A small group's outcomes can be worked out from them.
         """
-        from limen.results.storage.saving import save
-
         save(self, path, data, groups)
 
     def summary(self) -> Summary:

@@ -15,19 +15,13 @@ from limen.model.structure import Structure
 _CHUNK = 1 << 17  # rows at once: 1 MB a column
 
 
-def row_weights(sample: Sample) -> Floats:
-    """How many yes/no outcomes each row stands for."""
-    weights = sample.weighted_trials
-    return weights if sample.cluster_weights is None else weights * sample.cluster_weights
-
-
 def overview(structure: Structure, parameters: Floats, sample: Sample) -> dict[str, Any]:
     """Average probabilities, and the correlation of two outcomes that share each term.
 
     The two share the terms that enclose it too. They have the rows' average variances, and each
     has the average population probability. `basis` is what `icc` needs in place of the rows.
     """
-    basis = summarise_rows(structure, parameters, sample.rows, row_weights(sample))
+    basis = summarise_rows(structure, parameters, sample.rows, sample.outcome_weights)
     population, typical = basis.pop("population"), basis.pop("typical")
     correlations = []
     if structure.terms:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from limen.formula import Design, Sample, build_design, parse_formula
+from limen.formula import Design, Sample, build_design, resolve_formula
 from limen.io import read_table
 
 
 def read_design(formula: str, data: Any, **arguments: Any) -> Design:
     """Read the columns that a formula needs, and apply it. Arguments are `build_design`'s."""
-    parsed = parse_formula(formula)
+    parsed = resolve_formula(formula)
     named = [arguments.get(key) for key in ("weights", "cluster_weights")]
     columns = [*parsed.columns, *(name for name in named if isinstance(name, str))]
     table = read_table(data, columns=columns, labels=parsed.label_columns)
@@ -27,8 +27,8 @@ def source_paths(data: Any) -> tuple[str, ...]:
 
 
 def count_observations(sample: Sample) -> int:
-    """Rows, each counted as often as its whole weights say."""
+    """Rows, each counted as often as its frequency weights say."""
     copies = np.ones(1)
     for weights in (sample.weights, sample.cluster_weights):
-        copies = copies if weights is None or (weights % 1).any() else copies * weights
+        copies = copies if weights is None or sample.sampling else copies * weights
     return round(float(copies.mean()) * len(sample))

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from limen.terms import Grouped
-
 if TYPE_CHECKING:
     from limen.results.fit import Fit
 
@@ -110,10 +108,10 @@ def summarise(fit: Fit) -> Summary:
     if terms:
         labels = ["term", "effect", "parameter"]
         sections.append(estimates_section("Variance components", fit.variance_components, labels))
-    if (family := fit.structure.distribution) and family.exact:
-        parts = family.components(fit.parameters[fit.structure.n_coefficients :])
+    if (mixing := fit.structure.mixing) and mixing.exact:
+        parts = mixing.components(fit.parameters[fit.structure.spans[0]])
         rows = [[number(value) for value in row] for row in zip(*parts, strict=True)]
-        sections.append(Section(f"Components of the {family.title}", [*parts._fields], rows, 0))
+        sections.append(Section(f"Components of the {mixing.title}", [*parts._fields], rows, 0))
     overview = fit.overview
     population, typical = overview["population_probability"], overview["typical_probability"]
     rows = [["population (averaged over the random terms)", number(population)]]
@@ -122,7 +120,7 @@ def summarise(fit: Fit) -> Summary:
         Section("Average probability", [], rows if terms else [["all rows", rows[0][1]]])
     )
     if terms:
-        same = {t.label: "" if isinstance(t, Grouped) else ", at distance 0" for t in terms}
+        same = {t.label: ", at distance 0" * bool(t.axes) for t in terms}
         rows = [
             [row["term"] + same[row["term"]], number(row["liability"]), number(row["response"])]
             for row in overview["within_cluster_correlation"]
@@ -138,8 +136,8 @@ def _facts(fit: Fit) -> list[list[str]]:
     sizes = [f"{fit.n_obs:,} observations", *(f"{n:,} levels of {g}" for g, n in groups.items())]
     facts = [["Event", f"{schema.response} = {schema.event}"]] if schema.event is not None else []
     facts.append(["Data", ", ".join(sizes)])
-    if family := fit.structure.distribution:
-        facts.append(["Effects", family.title])
+    if mixing := fit.structure.mixing:
+        facts.append(["Effects", mixing.title])
     if info.dropped:
         missing = ", ".join(f"{column} ({count:,})" for column, count in info.dropped.items())
         facts.append(["Dropped", f"{info.n_dropped:,} rows with missing {missing}"])

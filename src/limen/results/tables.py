@@ -10,7 +10,6 @@ from limen._numerics.arrays import Floats
 from limen.errors import LimenError
 from limen.model.structure import Structure
 from limen.posterior import Posterior
-from limen.terms import Grouped
 
 
 def normal_quantile(conf_level: float) -> float:
@@ -42,17 +41,6 @@ def coefficient_table(
     )
 
 
-def undefined(structure: Structure, parameters: Floats) -> list[int]:
-    """Correlations and ranges that mean nothing, because their variance is zero."""
-    found = []
-    for term, span in zip(structure.terms, structure.spans, strict=True):
-        q, zero = len(term.effects), parameters[span] == 0
-        pairs = zip(*np.triu_indices(q, 1), strict=True) if q > 1 else [(0, 0)]
-        rest = range(span.start + q, span.stop)
-        found += [j for j, (a, b) in zip(rest, pairs, strict=False) if zero[a] or zero[b]]
-    return found
-
-
 def variance_table(
     structure: Structure,
     parameters: Floats,
@@ -60,32 +48,12 @@ def variance_table(
     limits: dict[int, tuple[float, float]],
     conf_level: float = 0.95,
 ) -> pd.DataFrame:
-    """Wald intervals on the log or Fisher scale, except where profile `limits` are given."""
-    z, rows = normal_quantile(conf_level), []
-    meaningless = undefined(structure, parameters)
-    for term, span in zip(structure.terms, structure.spans, strict=True):
-        for j, parameter in enumerate(term.parameters, span.start):
-            value = np.nan if j in meaningless else parameters[j]
-            se = std_error[j] if std_error[j] > 0 and j not in meaningless else np.nan
-            with np.errstate(all="ignore"):
-                reach = np.array([-z, z]) * se
-                if parameter.kind in ("sd", "range"):
-                    wald = value * np.exp(reach / value)
-                else:
-                    wald = np.tanh(np.arctanh(value) + reach / (1 - value**2))
-            rows.append(
-                (term.label, parameter.effect, parameter.kind, value, se, *limits.get(j, wald))
-            )
-    extras = structure.distribution.parameters if structure.distribution else ()
-    for j, (effect, kind, *ends) in enumerate(extras, structure.n_coefficients + 1):
-        value = parameters[j] if parameters[structure.n_coefficients] else np.nan
-        se = std_error[j] if std_error[j] > 1e-6 else np.nan
-        wald = np.clip(value + np.array([-z, z]) * se, ends[0], ends[1])
-        if kind == "df":  # the likelihood is far nearer to quadratic in its inverse
-            wald = 1 / np.clip(
-                (value + np.array([z, -z]) * se) / value**2, 1 / ends[1], 1 / ends[0]
-            )
-        rows.append((structure.terms[0].label, effect, kind, value, se, *limits.get(j, wald)))
+    """Wald intervals on each parameter's own scale, except where profile `limits` are given."""
+    z, values, rows = normal_quantile(conf_level), structure.reportable(parameters), []
+    for j, term, own in structure.term_parameters():
+        se = std_error[j] if own.domain.is_free(values[j], std_error[j]) else np.nan
+        interval = limits[j] if j in limits else own.domain.wald_interval(values[j], z * se)
+        rows.append((term.label, own.effect, own.kind, values[j], se, *interval))
     cells = np.array(rows, dtype=object).reshape(-1, 7).T  # by column: pandas converts slowly
     names = "term", "effect", "parameter", "estimate", "std_error", "conf_low", "conf_high"
     return pd.DataFrame(dict(zip(names, [*cells[:3], *cells[3:].astype(float)], strict=True)))
@@ -107,8 +75,7 @@ def random_effect_table(structure: Structure, posterior: Posterior) -> pd.DataFr
             list(term.effects) * len(levels),
         ]
         table = dict(zip(front, [*columns, mean, sd, mean - reach, mean + reach], strict=True))
-        if not isinstance(term, Grouped):
-            for name, values in zip(term.spec.effects, nodes.values.T, strict=True):
-                table[name + "_" * (name in front)] = values
+        for name, values in zip(term.axes, nodes.values.T, strict=False):
+            table[name + "_" * (name in front)] = values
         tables.append(pd.DataFrame(table))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=front)

@@ -1,18 +1,38 @@
-"""Random terms: one class for each covariance structure."""
+"""Random terms: one class for each covariance structure. Only this folder knows their names."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
 
 from limen.data.sample import RandomTerm
-from limen.terms.base import Nodes, Parameter, Term
-from limen.terms.grouped import Grouped
-from limen.terms.serial import Serial
-from limen.terms.spatial.field import Spatial
+from limen.terms.base import KINDS, Interpolation, Nodes, Term
+from limen.terms.distributions import make_distribution
+from limen.terms.nonnormal import takes_distribution, with_distribution
+from limen.terms.parameterisation import Parameterisation
+from limen.terms.process import Process
 
-__all__ = ["Grouped", "Nodes", "Parameter", "Serial", "Spatial", "Term", "make_term"]
+import_module("limen.terms.spatial.matern")  # a kind registers itself on import
+
+__all__ = [
+    "KINDS",
+    "Interpolation",
+    "Nodes",
+    "Parameterisation",
+    "Process",
+    "Term",
+    "make_terms",
+    "takes_distribution",
+    "with_distribution",
+]
 
 
-def make_term(spec: RandomTerm) -> Term:
-    """The covariance structure that a formula's term names."""
-    if spec.kind == "grouped":
-        return Grouped(spec)
-    # An exponential field on a line is Markov: the same model as AR(1).
-    markov = spec.kind == "ar1" or (len(spec.effects) == 1 and spec.nu == 0.5)
-    return Serial(spec) if markov else Spatial(spec)
+def make_terms(
+    specs: Sequence[RandomTerm], states: Sequence[dict[str, Any]] | None = None
+) -> tuple[Term, ...]:
+    """The terms that a formula names, with each one's `state` if it was saved."""
+    if states and "distribution" in states[0]:
+        name, size = states[0]["distribution"], states[0]["size"]
+        terms = with_distribution(make_terms(specs), name)  # which checks that it may have one
+        return with_distribution(terms, make_distribution(name, size))
+    both = zip(specs, states or [{}] * len(specs), strict=True)
+    return tuple(KINDS[spec.kind].of(spec, **state) for spec, state in both)

@@ -2,31 +2,32 @@
 
 A term adds `design(rows) @ root(values) @ v` to the linear predictor. `v` holds independent
 copies of a unit-variance process, which has one value at each *node*: a group, a group's time or
-a site. `values` are the term's parameters as they are reported.
+a site. `values` are the term's parameters as they are reported. Rows whose `codes` differ are
+independent under the term.
 """
 
 from __future__ import annotations
 
+import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, mul
-from typing import Literal
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from limen._numerics.arrays import Bools, Floats, Ints
 from limen._numerics.sparse import Stencil
 from limen.data.sample import UNKNOWN_GROUP, RandomTerm, TermRows
-from limen.terms.shapes import Shape
+from limen.parameters import Parameter
+from limen.terms.distributions import Distribution
+from limen.terms.parameterisation import DecayParameter, Parameterisation
 
+_STEP = 1e-5  # for central differences in working parameters, which are of order one
 
-@dataclass(frozen=True)
-class Parameter:
-    """One row of the variance components."""
-
-    effect: str
-    kind: Literal["sd", "correlation", "rho", "range"]
+KINDS: dict[str, type[Term]] = {}  # by their `keyword`
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,66 @@ class Interpolation:
     known: Bools
 
 
+class Syntax(NamedTuple):
+    """How a formula writes a term as a call, such as `matern(x, y, nu=1.5 | g)`."""
+
+    role: Literal["slope", "time", "coordinate"] = "coordinate"  # of the columns before the bar
+    options: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # each with its values, the default first
+
+
 @dataclass(frozen=True)
 class Term(ABC):
-    """A covariance structure."""
+    """A covariance structure. A subclass that sets `keyword` can be used in formulas at once.
+
+    Fields that a subclass adds are what it learns from the data, and are saved with the model.
+    """
 
     spec: RandomTerm
+
+    keyword: ClassVar[str]
+    syntax: ClassVar[Syntax] = Syntax()
+
+    # What engines and analyses may ask.
+    independent_nodes: ClassVar[bool] = False  # then the effects may have slopes, and can be nested
+    markov: ClassVar[bool] = False  # along its one axis, so that it can be filtered
+
+    @property
+    def mixing(self) -> Distribution | None:
+        """The distribution of its effects, if that is not normal."""
+        return None
+
+    def __init_subclass__(cls) -> None:
+        if "keyword" in vars(cls):
+            KINDS[cls.keyword] = cls
+
+    @classmethod
+    def of(cls, spec: RandomTerm, **state: Any) -> Term:
+        """The term that a formula names, with any `state` that was saved."""
+        return cls(spec, **state)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """What, beside the formula, is needed to make the term again, in plain types."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+
+    def learn(self, nodes: TermRows) -> Self:
+        """The term as it is fitted to these nodes."""
+        return self
+
+    def restated(self, values: Floats) -> Self:
+        """The same model in the form in which these estimates are best reported."""
+        return self
+
+    # Its names.
 
     @property
     def label(self) -> str:
         return self.spec.label
+
+    @property
+    def short_name(self) -> str:
+        """What a user may call it in place of its label."""
+        return self.spec.kind
 
     @property
     def effects(self) -> tuple[str, ...]:
@@ -68,9 +120,54 @@ class Term(ABC):
         return ("Intercept",)
 
     @property
+    def axes(self) -> tuple[str, ...]:
+        """The time or coordinates along which its correlation decays."""
+        return ()
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """A noun phrase for a methods section."""
+
+    @property
+    def lonlat(self) -> bool:
+        """Whether its axes are longitude and latitude, and its distances kilometres."""
+        return bool(self.spec.option("lonlat"))
+
+    @property
+    def over(self) -> str | None:
+        """What its axes are: "time" or "place"; None if it has none."""
+        return {"time": "time", "coordinate": "place"}.get(self.syntax.role)
+
+    @property
+    def form(self) -> object:
+        """Equal for terms that have the same covariance, given the same axes and groups."""
+        return self.spec.kind, self.spec.options
+
+    @property
+    def intercept_only(self) -> bool:
+        """Whether it gives every row the same variance."""
+        return self.effects == ("Intercept",)
+
+    @property
+    def signed(self) -> bool:
+        """Whether it can correlate rows negatively."""
+        return not self.intercept_only
+
+    # Its distribution.
+
+    @property
     @abstractmethod
     def parameters(self) -> tuple[Parameter, ...]:
         """The standard deviations, then whatever else the term has."""
+
+    @property
+    def n_marginal(self) -> int:
+        """How many of the parameters, from the first, shape a single row's distribution."""
+        return len(self.parameters)
+
+    def check(self, values: Floats) -> None:  # noqa: B027
+        """Refuse values that are each in their domains, but together describe no model."""
 
     def design(self, rows: TermRows) -> Floats:
         """What each effect multiplies, one row for each of `rows`."""
@@ -103,13 +200,27 @@ class Term(ABC):
         """The process's correlation at a distance, within one group."""
         return np.ones_like(distance)
 
+    def nearest_lags(self, values: Floats, distance: Floats) -> Floats:
+        """The nearest distances at which `correlation` has a meaning."""
+        return distance
+
+    def reach(self, values: Floats) -> float | None:
+        """A distance by which its correlation has died out, unless its lags come on a schedule."""
+        return None
+
+    def draw(self, values: Floats, rows: TermRows, n: int, rng: np.random.Generator) -> Floats:
+        """`n` draws of the term, as the columns of an array with one row for each of `rows`."""
+        nodes, q = self.nodes(rows), len(self.effects)
+        noise, parents = rng.standard_normal((len(nodes), q * n)), self.parents(nodes.rows)
+        whitening = Stencil(parents, self.innovations(values, nodes.rows, parents), len(parents))
+        process = whitening.forward_solve(noise).reshape(-1, q, n)
+        return np.einsum("rb,rbn->rn", self.design(rows) @ self.root(values), process[nodes.of_row])
+
+    # Its nodes, and their sparse prior.
+
     @abstractmethod
     def nodes(self, rows: TermRows) -> Nodes:
         """The distinct nodes of some rows, in an order that does not depend on the rows'."""
-
-    def shape(self, nodes: TermRows) -> Shape | None:
-        """The working form of the parameter, if any, that sets how correlation decays."""
-        return None
 
     def places(self, nodes: TermRows) -> Floats | None:
         """Cartesian coordinates, for a term that lives in space."""
@@ -119,27 +230,47 @@ class Term(ABC):
         """Each node, followed by the earlier nodes that it is regressed on."""
         return np.arange(len(nodes.codes))[:, None]
 
-    def innovations(
-        self, nodes: TermRows, parents: Ints, shape: Shape | None, phi: float
-    ) -> tuple[Floats, Floats]:
-        """Weights on `parents` that give independent standard normals, with their derivative in
-        the shape's working parameter `phi`."""
-        return np.ones(parents.shape), np.zeros(parents.shape)
+    def innovations(self, values: Floats, nodes: TermRows, parents: Ints) -> Floats:
+        """Weights on `parents` that give independent standard normals."""
+        return np.ones(parents.shape)
+
+    def approximation(self, nodes: TermRows) -> str | None:
+        """How `innovations` fall short of the covariance, if they do."""
+        return None
 
     @abstractmethod
     def interpolate(self, values: Floats, nodes: TermRows, rows: TermRows) -> Interpolation:
         """The process at `rows`, given its values at `nodes`."""
 
-    def whitening(self, values: Floats, nodes: TermRows, parents: Ints) -> Stencil:
-        """The innovations at reported parameter values."""
-        shape = self.shape(nodes)
-        phi = shape.working(values[-1]) if shape else 0.0
-        return Stencil(parents, self.innovations(nodes, parents, shape, phi)[0], len(parents))
+    # Its working parameters, in which the likelihood is maximised.
 
-    def draw(self, values: Floats, rows: TermRows, n: int, rng: np.random.Generator) -> Floats:
-        """`n` draws of the term, as the columns of an array with one row for each of `rows`."""
-        nodes, q = self.nodes(rows), len(self.effects)
-        noise = rng.standard_normal((len(nodes), q * n))
-        whitening = self.whitening(values, nodes.rows, self.parents(nodes.rows))
-        process = whitening.forward_solve(noise).reshape(-1, q, n)
-        return np.einsum("rb,rbn->rn", self.design(rows) @ self.root(values), process[nodes.of_row])
+    def parameterise(self, rows: TermRows, nodes: TermRows | None, first: int) -> Parameterisation:
+        """Working parameters from position `first`. Independent nodes need not be given."""
+        return Parameterisation.of(self, rows, () if nodes is None else self.decay(nodes), first)
+
+    def decay(self, nodes: TermRows) -> tuple[DecayParameter, ...]:
+        """The working form of each parameter that sets how correlation decays."""
+        return ()
+
+    def working_correlation(
+        self, decay: tuple[DecayParameter, ...], phi: Floats, distance: Floats
+    ) -> list[Floats]:
+        """`correlation` at the working values `phi`, then its derivative in each."""
+        return _with_slopes(lambda values: self.correlation(values, distance), decay, phi)
+
+    def working_innovations(
+        self, decay: tuple[DecayParameter, ...], phi: Floats, nodes: TermRows, parents: Ints
+    ) -> list[Floats]:
+        """`innovations` at the working values `phi`, then their derivative in each."""
+        return _with_slopes(lambda values: self.innovations(values, nodes, parents), decay, phi)
+
+
+def _with_slopes(
+    function: Callable[[Floats], Floats], decay: tuple[DecayParameter, ...], phi: Floats
+) -> list[Floats]:
+    def at(point: Floats) -> Floats:
+        return function(
+            np.array([1.0, *(d.reported(x) for d, x in zip(decay, point, strict=True))])
+        )
+
+    return [at(phi), *((at(phi + h) - at(phi - h)) / (2 * _STEP) for h in _STEP * np.eye(len(phi)))]

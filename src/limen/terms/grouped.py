@@ -5,11 +5,30 @@ import numpy as np
 from limen._numerics.arrays import Floats, distinct
 from limen._numerics.sparse import Stencil
 from limen.data.sample import TermRows
-from limen.terms.base import Interpolation, Nodes, Parameter, Term
+from limen.errors import LimenError
+from limen.parameters import CORRELATION, Parameter
+from limen.terms.base import Interpolation, Nodes, Syntax, Term
+from limen.terms.parameterisation import lower_root
 
 
 class Grouped(Term):
     """`(1 + x | g)`: each group draws its effects from one normal distribution."""
+
+    keyword = "grouped"
+    syntax = Syntax("slope")
+    independent_nodes = True
+
+    @property
+    def short_name(self) -> str:
+        return self.spec.group[-1]
+
+    @property
+    def description(self) -> str:
+        effects = ["intercept" if e == "Intercept" else f"slope of {e}" for e in self.effects]
+        if len(effects) == 1:
+            return f"a random {effects[0]} for {self.label}"
+        tie = "correlated" if self.spec.correlated else "independent"
+        return f"{tie} random effects ({', '.join(effects)}) for {self.label}"
 
     @property
     def effects(self) -> tuple[str, ...]:
@@ -20,9 +39,29 @@ class Grouped(Term):
         names = self.effects
         pairs = zip(*np.triu_indices(len(names), 1), strict=True) if self.spec.correlated else ()
         return (
-            *(Parameter(name, "sd") for name in names),
-            *(Parameter(f"{names[a]}, {names[b]}", "correlation") for a, b in pairs),
+            *(Parameter.sd(name) for name in names),
+            *(
+                Parameter("correlation", f"{names[a]}, {names[b]}", CORRELATION, (int(a), int(b)))
+                for a, b in pairs
+            ),
         )
+
+    def check(self, values: Floats) -> None:
+        q = len(self.effects)
+        live = np.flatnonzero(values[:q])
+        if q > 2 and len(values) > q and len(live):
+            matrix = self._correlations(values)[live][:, live]
+            if np.linalg.eigvalsh(matrix)[0] < -1e-6:
+                raise LimenError(
+                    f"No effects can have the correlations given for {self.label}. Check their "
+                    "order, and copy them with more digits."
+                )
+
+    def _correlations(self, values: Floats) -> Floats:
+        """The lower triangle of the effects' correlation matrix."""
+        matrix = np.eye(len(self.effects))
+        matrix.T[np.triu_indices(len(matrix), 1)] = values[len(matrix) :]
+        return matrix
 
     def design(self, rows: TermRows) -> Floats:
         return rows.values
@@ -31,9 +70,7 @@ class Grouped(Term):
         q = len(self.effects)
         if len(values) == q:
             return np.diag(values)
-        correlation = np.eye(q)
-        correlation.T[np.triu_indices(q, 1)] = values[q:]
-        return values[:q, None] * lower_root(correlation)
+        return values[:q, None] * lower_root(self._correlations(values))
 
     def nodes(self, rows: TermRows) -> Nodes:
         first, of_row = distinct(rows.codes)
@@ -45,13 +82,3 @@ class Grouped(Term):
         known = nodes.codes[index] == rows.codes
         stencil = Stencil(index[:, None], known[:, None].astype(float), size)
         return Interpolation(stencil, np.zeros(len(index)), known)
-
-
-def lower_root(covariance: Floats) -> Floats:
-    """The Cholesky factor of a matrix that may be singular; only its lower triangle is read."""
-    root = np.zeros_like(covariance)
-    for a in range(len(root)):
-        column = covariance[a:, a] - root[a:, :a] @ root[a, :a]
-        if column[0] > 1e-14 * covariance[a, a]:
-            root[a:, a] = column / np.sqrt(column[0])
-    return root

@@ -21,38 +21,38 @@ class _Prior:
 
     loading: Floats
     correlation: Floats
-    slope: Floats | None  # of the correlation, in the shape's parameter
+    slopes: list[Floats]  # of the correlation, in each decay parameter
 
 
 class Dense(Solver):
     name = "dense solver"
 
     def __init__(self, problem: Problem, sites: Sites) -> None:
-        need = 8 * len(sites) ** 2 * (10 + 8 * len(problem.charts))
+        need = 8 * len(sites) ** 2 * (10 + 8 * len(problem.random))
         memory.require(need, f"The dense solver on {len(sites):,} sites", 'Use solver="auto".')
-        self.charts, self.sites = problem.charts, sites
+        self.random, self.sites = problem.random, sites
         self.together = [rows.codes[:, None] == rows.codes for rows in sites.rows]
         self.distances = [
-            chart.term.distance(TermRows(rows.codes[:, None], rows.values[:, None]), rows)
-            for chart, rows in zip(self.charts, sites.rows, strict=True)
+            working.term.distance(TermRows(rows.codes[:, None], rows.values[:, None]), rows)
+            for working, rows in zip(self.random, sites.rows, strict=True)
         ]
         self._last: tuple[bytes, list[_Prior], Floats] | None = None
 
     def condition(self, theta: Floats, precision: Floats, pull: Floats) -> Conditional:
-        key, last = theta[self.charts[0].first :].tobytes(), self._last
+        key, last = theta[self.random[0].first :].tobytes(), self._last
         if last is None or last[0] != key:
-            priors = [self._prior(t, theta) for t in range(len(self.charts))]
+            priors = [self._prior(t, theta) for t in range(len(self.random))]
             parts = (np.einsum("ia,ja->ij", p.loading, p.loading) * p.correlation for p in priors)
             last = self._last = key, priors, sum(parts, np.zeros(1))
         return _DenseConditional(self, last[1], last[2], precision, pull)
 
     def _prior(self, t: int, theta: Floats) -> _Prior:
-        chart, together = self.charts[t], self.together[t]
-        loading = self.sites.whitened[t] @ chart.factor(theta)
-        if chart.shape is None:
-            return _Prior(loading, together.astype(float), None)
-        correlation, slope = chart.shape.correlation(chart.phi(theta), self.distances[t])[:2]
-        return _Prior(loading, correlation * together, slope * together)
+        working, together = self.random[t], self.together[t]
+        loading = self.sites.whitened[t] @ working.factor(theta)
+        correlation, *slopes = working.correlation(theta, self.distances[t])[
+            : 1 + len(working.decay)
+        ]
+        return _Prior(loading, correlation * together, [slope * together for slope in slopes])
 
 
 class _DenseConditional(Conditional):
@@ -81,15 +81,14 @@ class _DenseConditional(Conditional):
     def gradient(self) -> Floats:
         excess = np.outer(self.residual, self.residual) - self.projector
         parts = []
-        for chart, design, prior in zip(
-            self.solver.charts, self.solver.sites.whitened, self.priors, strict=True
+        for working, design, prior in zip(
+            self.solver.random, self.solver.sites.whitened, self.priors, strict=True
         ):
             pulled = np.einsum("ij,ij,jb->ib", excess, prior.correlation, prior.loading)
-            parts.append((design.T @ pulled)[chart.row, chart.column])
-            if prior.slope is not None:
-                parts.append(
-                    [0.5 * prior.loading[0, 0] ** 2 * np.einsum("ij,ij", excess, prior.slope)]
-                )
+            parts.append((design.T @ pulled)[working.row, working.column])
+            for slope in prior.slopes:
+                pulled = np.einsum("ij,ij,jb->ib", excess, slope, prior.loading)
+                parts.append([0.5 * (prior.loading * pulled).sum()])
         return np.concatenate(parts)
 
     def apply(self, columns: Floats) -> Floats:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import combinations_with_replacement, permutations, starmap
 
 import numpy as np
@@ -15,58 +15,50 @@ from limen.integration.problem import Problem
 from limen.integration.propagation.conditional import Conditional, Solver
 from limen.integration.propagation.sites import Sites
 from limen.posterior.latents import Latents
-from limen.terms import Serial, Spatial
 
 
 class Latent(Solver):
     def __init__(self, problem: Problem, sites: Sites, solver: str) -> None:
-        self.charts, self.sites = problem.charts, sites
-        nodes = [problem.nodes(t).rows for t in range(len(self.charts))]
-        self.latents = Latents([chart.term for chart in self.charts], nodes)
+        self.random, self.sites = problem.random, sites
+        nodes = [problem.nodes(t).rows for t in range(len(self.random))]
+        self.latents = Latents(problem.terms, nodes)
         self.index = np.hstack(
             [self.latents.index(t, n[:, None]) for t, n in enumerate(sites.nodes)]
         )
         self.system = self.latents.system([self.index], solver)
         ends = np.cumsum(self.latents.widths).tolist()
         self.columns = list(map(slice, [0, *ends], ends))
-        self._priors: dict[int, tuple[float, Floats, Floats]] = {}
+        self._priors: dict[int, tuple[bytes, list[Floats]]] = {}
         self.name = f"{self.system.name} solver"
-        spatial = any(isinstance(chart.term, Spatial) for chart in self.charts)
+        terms = problem.terms
+        spatial = any(t.places(rows) is not None for t, rows in zip(terms, nodes, strict=True))
         if spatial:
             self.step = 1e-3  # a smooth field's precision is too ill-conditioned for less
         pairs = permutations([rows.codes for rows in sites.rows], 2)
-        overlap = any(isinstance(c.term, Serial) for c in self.charts) or any(
-            starmap(nests_within, pairs)
-        )
+        overlap = any(term.markov for term in terms) or any(starmap(nests_within, pairs))
         # Whether `couple` is too rough for standard errors, and something better is affordable.
         self.entangled = overlap and not (spatial and len(sites) > 3_000)
-        for chart, rows in zip(self.charts, nodes, strict=True):
-            if isinstance(chart.term, Spatial) and "Vecchia" not in self.name:
-                count = chart.term.neighbour_count(rows)
-                if np.bincount(rows.codes).max() > count + 1:
-                    self.name += f", Vecchia approximation with {count} neighbours"
+        approximations = (t.approximation(rows) for t, rows in zip(terms, nodes, strict=True))
+        self.name = ", ".join([self.name, *list(filter(None, approximations))[:1]])
 
-    def prior(self, t: int, theta: Floats) -> tuple[Floats, Floats]:
-        """A term's innovation weights and their derivative."""
-        chart, last = self.charts[t], self._priors.get(t)
-        if last is None or last[0] != chart.phi(theta):
-            arguments = (
-                self.latents.nodes[t],
-                self.latents.parents[t],
-                chart.shape,
-                chart.phi(theta),
-            )
-            last = self._priors[t] = chart.phi(theta), *chart.term.innovations(*arguments)
-        return last[1:]
+    def prior(self, t: int, theta: Floats) -> list[Floats]:
+        """A term's innovation weights, then their derivative in each decay parameter."""
+        working, last = self.random[t], self._priors.get(t)
+        phi, nodes, parents = working.phi(theta), self.latents.nodes[t], self.latents.parents[t]
+        if last is None or last[0] != phi.tobytes():
+            weights = working.term.working_innovations(working.decay, phi, nodes, parents)
+            last = self._priors[t] = phi.tobytes(), weights
+        return last[1]
 
-    def contract(self, by_loading: Floats, by_shape: Iterable[float]) -> Floats:
-        """A gradient in the terms' parameters, from those in the sites' loadings and the shapes."""
+    def contract(self, by_loading: Floats, by_decay: Iterable[Sequence[float]]) -> Floats:
+        """A gradient in the terms' parameters, from those in the sites' loadings and in each
+        term's decay parameters."""
         parts = []
-        for chart, design, columns, shape in zip(
-            self.charts, self.sites.whitened, self.columns, by_shape, strict=True
+        for working, design, columns, decay in zip(
+            self.random, self.sites.whitened, self.columns, by_decay, strict=True
         ):
             by_factor = np.einsum("ia,ib->ab", design, by_loading[:, columns])
-            parts += [by_factor[chart.row, chart.column], [shape] * bool(chart.shape)]
+            parts += [by_factor[working.row, working.column], decay]
         return np.concatenate(parts)
 
     def condition(self, theta: Floats, precision: Floats, pull: Floats) -> Conditional:
@@ -75,37 +67,37 @@ class Latent(Solver):
 
 class LatentConditional(Conditional):
     def __init__(self, solver: Latent, theta: Floats, precision: Floats, pull: Floats) -> None:
-        charts, self.solver, self.precision = solver.charts, solver, precision
+        random, self.solver, self.precision = solver.random, solver, precision
         loading = np.empty(solver.index.shape)
-        for chart, design, columns in zip(
-            charts, solver.sites.whitened, solver.columns, strict=True
+        for working, design, columns in zip(
+            random, solver.sites.whitened, solver.columns, strict=True
         ):
-            np.einsum("ia,ab->ib", design, chart.factor(theta), out=loading[:, columns])
+            np.einsum("ia,ab->ib", design, working.factor(theta), out=loading[:, columns])
         self.stencil = Stencil(solver.index, loading, solver.latents.size)
-        self.priors = [solver.prior(t, theta) for t in range(len(charts))]
-        self.weights = weights = [loading, *(weight for weight, _ in self.priors)]
-        self.factor = solver.system.factor(weights, [precision] + [None] * len(charts))
+        self.priors = [solver.prior(t, theta) for t in range(len(random))]
+        self.weights = weights = [loading, *(weight for weight, *_ in self.priors)]
+        self.factor = solver.system.factor(weights, [precision] + [None] * len(random))
         self.effects = self.factor.solve(self.stencil.transposed(pull))
         self.mean = self.stencil.apply(self.effects)
         self.with_effects = self.factor.covariances(0)
         self.variance = np.einsum("ik,ik->i", loading, self.with_effects)
         self.residual = pull - precision * self.mean
-        prior_logdet = sum(np.log(weight[:, 0]).sum() for weight, _ in self.priors)
+        prior_logdet = sum(np.log(weight[:, 0]).sum() for weight, *_ in self.priors)
         self.value = prior_logdet + 0.5 * (np.einsum("i,i", pull, self.mean) - self.factor.logdet)
         self._couplings: dict[int, tuple[list[tuple[Stencil, Stencil | None]], Floats]] = {}
 
     def gradient(self) -> Floats:
-        solver, by_shape = self.solver, np.zeros(len(self.priors))
+        solver, by_decay = self.solver, [list[float]() for _ in self.priors]
         by_loading = self.residual[:, None] * self.effects[solver.index]
         by_loading -= self.precision[:, None] * self.with_effects
-        for t in (t for t, chart in enumerate(solver.charts) if chart.shape):
-            (weight, change), effects = self.priors[t], self.effects[solver.latents.priors[t]]
+        for t in (t for t, working in enumerate(solver.random) if working.decay):
+            (weight, *changes), effects = self.priors[t], self.effects[solver.latents.priors[t]]
             innovation = np.einsum("ik,ik->i", weight, effects)
             by_weight = innovation[:, None] * effects + self.factor.covariances(1 + t)
-            by_shape[t] = (change[:, 0] / weight[:, 0]).sum() - np.einsum(
-                "ik,ik", change, by_weight
-            )
-        return solver.contract(by_loading, by_shape)
+            for change in changes:
+                by_scale = (change[:, 0] / weight[:, 0]).sum()
+                by_decay[t].append(by_scale - np.einsum("ik,ik", change, by_weight))
+        return solver.contract(by_loading, by_decay)
 
     def apply(self, columns: Floats) -> Floats:
         return self.stencil.apply(self.factor.solve(self.stencil.transposed(columns)))
@@ -147,7 +139,7 @@ class LatentConditional(Conditional):
 
     def _coupling(self, power: int) -> tuple[list[tuple[Stencil, Stencil | None]], Floats]:
         solver, latents, found = self.solver, self.solver.latents, []
-        for t, chart in enumerate(solver.charts):
+        for t, working in enumerate(solver.random):
             m, node = len(latents.nodes[t].codes), solver.sites.nodes[t]
             own = latents.index(t, np.arange(m)[:, None])
             blocks = self.factor.entries(*np.broadcast_arrays(own[:, :, None], own[:, None, :]))
@@ -159,7 +151,7 @@ class LatentConditional(Conditional):
                 shared = np.einsum(
                     "iab,ib->ia", np.linalg.inv(np.linalg.cholesky(blocks))[node], shared
                 )
-            if chart.shape:
+            if not working.term.independent_nodes:
                 parents = latents.parents[t]
                 between = self.factor.entries(*np.broadcast_arrays(own, latents.priors[t]))
                 correlation = between / (sd * sd[parents, 0]) * (parents != parents[:, :1])

@@ -18,7 +18,6 @@ from limen.integration.propagation.linearised import Response, respond
 from limen.integration.propagation.sites import Sites
 from limen.integration.propagation.state import State, matching, propagate
 from limen.posterior import GaussianPosterior
-from limen.terms import Spatial
 
 LARGEST_DENSE_FIELD = 1_000  # sites
 _STEP = 1e-3
@@ -26,6 +25,8 @@ _STEP = 1e-3
 
 class Propagation(Integrator):
     """Each evaluation starts from the pseudo-observations that the last one predicts."""
+
+    name = "propagation"
 
     def __init__(self, problem: Problem, solver: str = "auto", sites: Ints | None = None) -> None:
         assert problem.sample.cluster_weights is None
@@ -35,7 +36,7 @@ class Propagation(Integrator):
             f"Propagation over {len(self.sites):,} sites with {problem.size:,} parameters",
             "Use fewer columns.",
         )
-        spatial = any(isinstance(chart.term, Spatial) for chart in problem.charts)
+        spatial = any(not (term.independent_nodes or term.markov) for term in problem.terms)
         self.solver: Solver
         if solver == "dense" or (
             solver == "auto" and spatial and len(self.sites) <= LARGEST_DENSE_FIELD
@@ -48,7 +49,7 @@ class Propagation(Integrator):
         self.rough, self.polished = True, False
 
     @property
-    def method(self) -> str:
+    def description(self) -> str:
         return f"expectation propagation ({self.solver.name})"
 
     def solve(self, theta: Floats, goal: float) -> State:
@@ -61,7 +62,7 @@ class Propagation(Integrator):
             start = last.predict(theta)
         else:
             mean = np.zeros(len(self.sites))
-            parts = zip(self.problem.charts, self.sites.whitened, strict=True)
+            parts = zip(self.problem.random, self.sites.whitened, strict=True)
             variance = sum((((z @ c.factor(theta)) ** 2).sum(axis=1) for c, z in parts), mean)
             start = matching(self.sites.tilt(theta[:p], mean, variance), mean, variance)
         return propagate(self.sites, self.solver, theta, p, *start, goal)
@@ -122,9 +123,9 @@ class Propagation(Integrator):
         return [np.concatenate(own, axis=-1) @ axes for own in zip(*moves, strict=True)]
 
     def _posterior(self, theta: Floats, precision: Floats, pull: Floats) -> GaussianPosterior:
-        charts, sites, solver = self.problem.charts, self.sites, self.solver
-        terms, values = tuple(c.term for c in charts), tuple(c.reported(theta) for c in charts)
-        nodes = tuple(self.problem.nodes(t).rows for t in range(len(charts)))
+        random, sites, solver = self.problem.random, self.sites, self.solver
+        terms, values = self.problem.terms, tuple(c.reported(theta) for c in random)
+        nodes = tuple(self.problem.nodes(t).rows for t in range(len(random)))
         analysed = (solver.latents, solver.system) if isinstance(solver, Latent) else None
         return GaussianPosterior.of_sites(
             terms, values, nodes, sites.nodes, sites.designs, precision, pull, analysed

@@ -31,6 +31,8 @@ _LEFT_OVER = 0.25  # of a pair correction, taken to remain once it has been appl
 class Refined(Integrator):
     """Propagation plus the pair expansion; then, as needed, exact parts and importance sampling."""
 
+    name = "propagation"
+
     def __init__(self, problem: Problem, solver: str = "auto") -> None:
         self.problem, self.solver = problem, solver
         self.plain = Propagation(_written_out(problem), solver)
@@ -43,11 +45,13 @@ class Refined(Integrator):
         self.covered = self.refined = self._reuse = False
 
     @property
-    def method(self) -> str:
+    def description(self) -> str:
         if self.sampled:
-            return f"{self.plain.method}, corrected by importance sampling"
-        exact = ", ".join(self.problem.charts[t].term.label for p in self.chosen for t in sorted(p))
-        return self.plain.method + (f", corrected by exact integration over {exact}" * bool(exact))
+            return f"{self.plain.description}, corrected by importance sampling"
+        exact = ", ".join(self.problem.terms[t].label for p in self.chosen for t in sorted(p))
+        return self.plain.description + (
+            f", corrected by exact integration over {exact}" * bool(exact)
+        )
 
     def evaluate(self, theta: Floats) -> Evaluation:
         reuse, self._reuse = self._reuse, False
@@ -64,7 +68,7 @@ class Refined(Integrator):
         expansion = pair_correction(self.plain)
         if not self.chosen and shift(expansion) > self.small:
             parts = exact_parts(self.plain.problem)
-            self.covered = sum(map(len, parts)) == len(self.problem.charts)
+            self.covered = sum(map(len, parts)) == len(self.problem.random)
             self.chosen = list(compress(parts, matters(self.plain, parts)))
         if self.chosen:
             self.parts = []  # the old ones make room for the new

@@ -74,7 +74,7 @@ class Sampler:
         state, stencil = self.state, self.normal.stencil
         noise = np.sqrt(state.precision)[:, None] * rng.standard_normal((len(self.sites), _PAIRS))
         pushed = stencil.transposed(noise)
-        for whitening, _ in self.priors:
+        for whitening, *_ in self.priors:
             pushed += whitening.transposed(rng.standard_normal((len(whitening.index), _PAIRS)))
         away = self.normal.factor.solve(pushed)
         effects = self.normal.effects[:, None] + np.hstack([away, -away])
@@ -94,26 +94,30 @@ class Sampler:
         slope *= weight[self.of_site[self.site]]
         normal = (self.state.pull[:, None] - self.state.precision[:, None] * field) / (2 * _PAIRS)
         used = effects[self.solver.index]
-        shape = np.vstack([u.apply(effects) * -du.apply(effects) for u, du in self.priors])
+        decay = np.zeros((max(map(len, self.priors)) - 1, *effects.shape))
+        for t, (u, *changes) in enumerate(self.priors):
+            for k, du in enumerate(changes):
+                decay[k, self.solver.latents.span(t)] = u.apply(effects) * -du.apply(effects)
         return [
             weight.sum(axis=1),
             slope.sum(axis=1),
             np.einsum("is,iks->ik", self.by_site @ slope, used),
-            np.einsum("is,is->i", shape, weight[self.of_latent]),
+            np.einsum("kis,is->ki", decay, weight[self.of_latent]),
             normal.sum(axis=1),
             np.einsum("is,iks->ik", normal, used),
-            shape.mean(axis=1),
+            decay.mean(axis=2),
         ]
 
     def _estimate(self, sums: list[Floats]) -> Evaluation:
-        weight, slope, by_loading, by_shape, normal_slope, normal_loading, normal_shape = sums
+        weight, slope, by_loading, by_decay, normal_slope, normal_loading, normal_decay = sums
         state, weight = self.state, weight + 1e-300
         gradient = self.outcomes.design @ (slope / weight[self.of_site[self.site]])
         gradient += (self.normal.residual - normal_slope) @ state.tilt.covariates
         by_loading = by_loading / weight[self.of_site, None] - normal_loading
-        by_shape = by_shape / weight[self.of_latent] - normal_shape
-        spans = map(self.solver.latents.span, range(len(self.priors)))
-        terms = self.solver.contract(by_loading, [by_shape[span].sum() for span in spans])
+        by_decay = by_decay / weight[self.of_latent] - normal_decay
+        span = self.solver.latents.span
+        own = [by_decay[: len(u) - 1, span(t)].sum(axis=1) for t, u in enumerate(self.priors)]
+        terms = self.solver.contract(by_loading, own)
         gradient = np.concatenate([gradient - state.tilt.total.gradient, terms])
         value = np.log(weight).sum() + self.level.sum() + state.conditional.value - state.value
         return Evaluation(float(value), gradient, np.zeros((len(gradient),) * 2))

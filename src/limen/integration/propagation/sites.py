@@ -16,7 +16,6 @@ from limen.integration.propagation.site_loops import tilt_singles
 from limen.integration.quadrature.leaves import Leaves
 from limen.integration.quadrature.levels import Units
 from limen.integration.quadrature.rule import Rule
-from limen.terms import Grouped
 
 SMALLEST_VARIANCE = 1e-8  # the derivatives are covariances divided by the cavity's width
 
@@ -43,8 +42,8 @@ class Sites:
         terms = problem.sample.rows.terms
         if of_row is None:
             keys: list[Ints | Floats] = [problem.nodes(t).of_row for t in range(len(terms))]
-            for chart, rows in zip(problem.charts, terms, strict=True):
-                keys += list(rows.values.T) if isinstance(chart.term, Grouped) else []
+            for working, rows in zip(problem.random, terms, strict=True):
+                keys += list(rows.values.T) if working.term.independent_nodes else []
             of_row = distinct(*keys)[1]
         sample = problem.sample
         trials = sample.weighted_trials
@@ -56,8 +55,8 @@ class Sites:
         self.of_row, self.row = of_row, order[starts[:-1]]
         self.nodes = [problem.nodes(t).of_row[self.row] for t in range(len(terms))]
         self.rows = [rows[self.row] for rows in terms]
-        self.designs = [c.term.design(r) for c, r in zip(problem.charts, self.rows, strict=True)]
-        self.whitened = [z @ c.basis for c, z in zip(problem.charts, self.designs, strict=True)]
+        self.designs = [c.term.design(r) for c, r in zip(problem.random, self.rows, strict=True)]
+        self.whitened = [z @ c.basis for c, z in zip(problem.random, self.designs, strict=True)]
         self.rule = Rule(problem.link, 13.0)
         size = int(np.clip(len(order) // 4 + 1, 4_096, 16_384))
         self.bounds = sorted({self.singles, *balanced_chunks(starts, size)})

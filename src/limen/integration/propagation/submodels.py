@@ -30,7 +30,7 @@ _REACH = 0.3  # how far the log of the flattening may move from where it was mea
 def exact_parts(problem: Problem) -> list[list[int]]:
     """Gather the terms, finest first, into sets that an exact integrator can take."""
     parts: list[list[int]] = []
-    for t in sorted(range(len(problem.charts)), key=lambda t: -len(problem.nodes(t))):
+    for t in sorted(range(len(problem.random)), key=lambda t: -len(problem.nodes(t))):
         for part in [*parts, []]:
             hierarchy = Hierarchy.find(problem, [*part, t])
             if hierarchy and hierarchy.is_practical(problem):
@@ -43,16 +43,16 @@ def exact_parts(problem: Problem) -> list[list[int]]:
 def matters(whole: Propagation, parts: list[list[int]]) -> list[bool]:
     """Whether each part's effects are skewed enough, beside the others', to be worth the work."""
     assert whole.last is not None
-    state, charts = whole.last.state, whole.problem.charts
+    state, random = whole.last.state, whole.problem.random
 
     def skewness(t: int) -> float:
-        node, variance = whole.sites.nodes[t], (state.theta[charts[t].entries] ** 2).sum()
+        node, variance = whole.sites.nodes[t], (state.theta[random[t].entries] ** 2).sum()
         posterior = variance / (1 + variance * np.bincount(node, state.precision))
         return float((np.bincount(node, state.tilt.third) ** 2 * posterior**3).sum())
 
     sizes = [sum(map(skewness, part)) for part in parts]
     simple = [
-        all(charts[t].term.effects == ("Intercept",) and not charts[t].shape for t in part)
+        all(random[t].term.intercept_only and random[t].term.independent_nodes for t in part)
         for part in parts
     ]
     return [
@@ -87,18 +87,18 @@ def make_parts(whole: Propagation, chosen: list[list[int]]) -> list[Part]:
 
 def _alone(problem: Problem, part: list[int], rows: Rows) -> tuple[Problem, list[int]]:
     """The model with only some terms, and where their parameters are in the whole."""
-    fixed, charts, source = problem.fixed, [], list[int]()
+    fixed, random, source = problem.fixed, [], list[int]()
     if rows is not problem.sample.rows:
         size = rows.fixed.shape[1]
         fixed = Whitening(np.eye(size), np.eye(size), np.zeros((size, 0)), ())
     for t in part:
-        charts.append(
-            dataclasses.replace(problem.charts[t], first=fixed.basis.shape[1] + len(source))
+        random.append(
+            dataclasses.replace(problem.random[t], first=fixed.basis.shape[1] + len(source))
         )
-        source += range(problem.size)[problem.charts[t].span]
+        source += range(problem.size)[problem.random[t].span]
     rows = Rows(rows.fixed, rows.offset, tuple(rows.terms[t] for t in part))
     sample = dataclasses.replace(problem.sample, rows=rows)
-    return Problem(sample, problem.link, fixed, tuple(charts), problem.known_nodes), source
+    return Problem(sample, problem.family, fixed, tuple(random), problem.known_nodes), source
 
 
 class Part:
@@ -115,7 +115,7 @@ class Part:
         smaller, source = _alone(problem, part, Rows(fixed, np.zeros(len(site)), rows.terms))
         self.source = [*range(problem.size + 1), *source]
         self.scaled = np.ones(smaller.size, dtype=bool)
-        self.scaled[[chart.entries.stop for chart in smaller.charts if chart.shape]] = False
+        self.scaled[[j for working in smaller.random for j in working.decay_positions]] = False
         hierarchy = Hierarchy.find(smaller)
         assert hierarchy is not None
         self.propagated, self.exact = (

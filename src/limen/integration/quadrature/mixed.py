@@ -15,38 +15,49 @@ from limen._numerics.threads import map_chunks
 from limen.families import Link
 from limen.integration.hierarchy import Hierarchy
 from limen.integration.integrator import Evaluation
-from limen.integration.mixed_problem import MixedProblem
 from limen.integration.outcomes import Outcomes
+from limen.integration.problem import Problem
 from limen.integration.quadrature.blocks import Block
 from limen.integration.quadrature.leaves import Leaves
 from limen.integration.quadrature.levels import Integrals, Level, Units
 from limen.integration.quadrature.nested import Quadrature
 from limen.integration.quadrature.rule import Rule
 from limen.posterior import Atoms, MixturePosterior, Table
-from limen.terms.distributions import Components, MassPoints
+from limen.terms import with_distribution
+from limen.terms.distributions import Components, Distribution
 
 T = TypeVar("T")
 _RIDGE = 1e-4  # a curvature that stops a runaway component once it has about 0.001 left to gain
 
 
-class Mixing(Quadrature):
+class MixtureQuadrature(Quadrature):
     """The kernel's parameters are the coefficients, then one component's mean and sd."""
 
-    problem: MixedProblem
+    name = "quadrature"
     python_heavy = True
 
-    def __init__(self, problem: MixedProblem) -> None:
+    def __init__(self, problem: Problem) -> None:
         super().__init__(problem, Hierarchy((), (0,)))
         self.rule = Rule(problem.link, 9.0)
         self.column = np.append(self.column, problem.rank)
         self.coordinate = np.insert(self.coordinate, problem.rank, 0)
 
     @property
-    def method(self) -> str:
+    def description(self) -> str:
         return "adaptive quadrature over normal components"
 
+    @property
+    def distribution(self) -> Distribution:
+        mixing = self.problem.terms[0].mixing
+        assert mixing is not None
+        return mixing
+
+    @distribution.setter
+    def distribution(self, other: Distribution) -> None:
+        self.problem = self.problem.with_terms(with_distribution(self.problem.terms, other))
+
     def refine(self, theta: Floats, covariance: Floats) -> bool:
-        self.problem = MixedProblem.around(self.problem, self.problem.distribution.finer())
+        self.distribution = self.distribution.finer()
         self.rule = Rule(self.problem.link, 13.0 if self.rule.digits < 13 else 15.0)
         return True
 
@@ -67,7 +78,7 @@ class Mixing(Quadrature):
         outcomes, starts, units = block.outcomes, block.cuts[-1], block.units()
         table = outcomes.table(theta[: self.problem.rank], 1)
         for mean, sd in zip(components.mean, components.sd, strict=True):
-            if isinstance(self.problem.distribution, MassPoints):
+            if self.distribution.discrete:
                 yield MassPoint(self.problem.link, outcomes, starts, table[0] + mean), units
             else:
                 table[3] = sd
@@ -101,7 +112,7 @@ class Mixing(Quadrature):
 
     def _derivatives(self, theta: Floats) -> list[tuple[Evaluation, Floats]]:
         """For each block, its part of the likelihood and its clusters' scores."""
-        p, size, distribution = self.problem.rank, len(theta), self.problem.distribution
+        p, size, distribution = self.problem.rank, len(theta), self.distribution
 
         def pieces(psi: Floats) -> Floats:
             weight, mean, sd = distribution.mixture(psi)
@@ -137,7 +148,7 @@ class Mixing(Quadrature):
 
     def value(self, theta: Floats) -> float:
         """The log-likelihood alone, without its constant."""
-        components = self.problem.distribution.mixture(theta[self.problem.rank :])
+        components = self.distribution.mixture(theta[self.problem.rank :])
         values = self._map(lambda block: self._posterior(block, theta, components)[0])
         return float(self.weights @ np.concatenate(values))
 
@@ -155,7 +166,7 @@ class Mixing(Quadrature):
 
     def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
         problem, psi = self.problem, theta[self.problem.rank :]
-        components = problem.distribution.mixture(psi)
+        components = self.distribution.mixture(psi)
 
         def one(block: Block) -> Table:
             parts, levels = [], self._posterior(block, theta, components)[1]
@@ -170,9 +181,9 @@ class Mixing(Quadrature):
             nodes = problem.nodes(0).of_row[block.first_rows(0)]
             return Table.of((0,), nodes[:, None], atoms, np.ones((1, 1)))
 
-        values, nodes = problem.distribution.reported(psi)[:1], problem.nodes(0).rows
+        values, nodes = self.distribution.reported(psi)[:1], problem.nodes(0).rows
         table = Table.join(self._map(one))
-        return MixturePosterior((problem.charts[0].term,), (values,), (nodes,), (table,))
+        return MixturePosterior(problem.terms, (values,), (nodes,), (table,))
 
     def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
         """Along each axis, the shift of each posterior that would move its cluster's probability

@@ -20,9 +20,9 @@ from limen.integration.quadrature.enclosing import Enclosing
 from limen.integration.quadrature.leaves import Leaves
 from limen.integration.quadrature.levels import Level
 from limen.integration.quadrature.rule import Rule
-from limen.integration.quadrature.series import Series, choose_grid
+from limen.integration.quadrature.series import Filter, choose_grid
 from limen.posterior import Atoms, MixturePosterior, Table
-from limen.terms import Serial
+from limen.terms.series import successive_lags
 
 T = TypeVar("T")
 
@@ -34,10 +34,11 @@ class Quadrature(Integrator):
         self, problem: Problem, hierarchy: Hierarchy, scout: Callable[[], Integrator] | None = None
     ) -> None:
         self.problem, self.hierarchy, self.scout = problem, hierarchy, scout
-        self.outer = [problem.charts[t] for t in hierarchy.outer]
-        self.leaf = [problem.charts[t] for t in hierarchy.leaf]
+        self.outer = [problem.random[t] for t in hierarchy.outer]
+        self.leaf = [problem.random[t] for t in hierarchy.leaf]
         self.serial = hierarchy.serial
-        self.q = sum(len(chart.basis) for chart in self.leaf)
+        self.name = "filter" if self.serial else "quadrature"
+        self.q = sum(len(working.basis) for working in self.leaf)
         self._describe_parameters()
         self.blocks = cut_blocks(problem, hierarchy, self.python_heavy)
         # The clusters' errors add up faster than the standard errors shrink.
@@ -47,7 +48,7 @@ class Quadrature(Integrator):
         if self.serial:
             trials, keys = problem.sample.weighted_trials, hierarchy.keys(problem)
             self.most_trials = [float(np.bincount(key, trials).max()) for key in keys[:-3:-1]]
-            self.lags = Serial.lags(problem.nodes(hierarchy.leaf[0]).rows)
+            self.lags = successive_lags(problem.nodes(hierarchy.leaf[0]).rows)
 
     @property
     def python_heavy(self) -> bool:
@@ -58,17 +59,17 @@ class Quadrature(Integrator):
         """Say what each parameter multiplies, in the order that the leaves use."""
         p, depth = self.problem.rank, len(self.outer)
         plan = [(c, c, 0) for c in range(p)]
-        plan += [(chart.first, p + self.q, 1 + d) for d, chart in enumerate(self.outer)]
+        plan += [(working.first, p + self.q, 1 + d) for d, working in enumerate(self.outer)]
         before = 0
-        for chart in self.leaf:
-            for j, (row, column) in enumerate(zip(chart.row, chart.column, strict=True)):
-                plan.append((chart.first + j, p + before + row, 1 + depth + before + column))
-            before += len(chart.basis)
+        for working in self.leaf:
+            for j, (row, column) in enumerate(zip(working.row, working.column, strict=True)):
+                plan.append((working.first + j, p + before + row, 1 + depth + before + column))
+            before += len(working.basis)
         position, self.column, self.coordinate = np.array(plan, dtype=np.int64).T.copy()
         self.position = np.append(position, self.leaf[0].entries.stop) if self.serial else position
 
     @property
-    def method(self) -> str:
+    def description(self) -> str:
         if self.serial:
             return "forward filter" + (" inside adaptive quadrature" if self.outer else "")
         return "nested adaptive quadrature" if self.outer else "adaptive quadrature"
@@ -78,9 +79,9 @@ class Quadrature(Integrator):
     ) -> list[T]:
         """Call `work` on each block with its outermost level, set up at `theta`."""
         p, depth, rule = self.problem.rank, len(self.outer), self.rule.finer(finer)
-        factor = block_diagonal([chart.factor(theta) for chart in self.leaf])
-        if shape := self.leaf[0].shape:
-            steps = np.column_stack(shape.correlation(self.leaf[0].phi(theta), self.lags))
+        factor = block_diagonal([working.factor(theta) for working in self.leaf])
+        if self.serial:
+            steps = np.column_stack(self.leaf[0].correlation(theta, self.lags))
             grid = choose_grid(rule, factor[0, 0], steps[self.lags > 0, 0], *self.most_trials)
 
         def run(b: int, _: int) -> T:
@@ -89,8 +90,8 @@ class Quadrature(Integrator):
             np.einsum("ab,an->bn", factor, block.outcomes.design[p : p + self.q], out=table[3:])
             shared = rule, block.outcomes, block.cuts[-1], table, self.column, self.coordinate
             level: Level
-            if shape:
-                level = Series(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
+            if self.serial:
+                level = Filter(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
             else:
                 level = Leaves(*shared, None if depth else block.warm[0])
             blur = factor[0, 0] ** 2 if self.leaf[0].term.effects[0] == "Intercept" else 0.0
@@ -123,7 +124,7 @@ class Quadrature(Integrator):
         """
         if not self.outer:
             return 0.0
-        variance = sum(theta[chart.first] ** 2 for chart in self.outer)
+        variance = sum(theta[working.first] ** 2 for working in self.outer)
         precision = sum(block.warm[-1][:, 0].sum() for block in self.blocks)
         ratio = variance * precision / sum(len(block.weight) for block in self.blocks)
         return float(np.clip(np.round(1.3 * (np.log1p(ratio) - 5.5)), 0.0, 14.0))
@@ -159,8 +160,8 @@ class Quadrature(Integrator):
 
         problem = self.problem
         tables = tuple(map(Table.join, zip(*self.map_levels(theta, one), strict=True)))
-        terms = tuple(chart.term for chart in problem.charts)
-        values = tuple(chart.reported(theta) for chart in problem.charts)
+        terms = problem.terms
+        values = tuple(working.reported(theta) for working in problem.random)
         nodes = tuple(problem.nodes(t).rows for t in range(len(terms)))
         return MixturePosterior(terms, values, nodes, tables)
 
@@ -195,6 +196,6 @@ def tabulate(
                 groups.take(node + 1, mode="clip") == groups[node]
             )
             lineage[:, -1] = np.where(following, node + 1, -1)
-        root = block_diagonal([problem.charts[t].root(theta) for t in terms])
+        root = block_diagonal([problem.random[t].root(theta) for t in terms])
         tables.append(Table.of(terms, lineage, points, root))
     return tables

@@ -39,7 +39,7 @@ def choose_grid(rule: Rule, sd: float, rho: Floats, at_once: float, in_all: floa
 
 
 @dataclass
-class Series(Level):
+class Filter(Level):
     """Series `s` has the times `series[s]:series[s + 1]`, and `starts` cuts `table` into times.
 
     `steps` has each time's correlation with the one before, and its two derivatives. Parameters

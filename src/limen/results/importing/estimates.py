@@ -13,22 +13,23 @@ from limen._numerics.arrays import Floats
 from limen._numerics.whitening import whiten
 from limen.data.columns import find_columns, read_column
 from limen.errors import LimenError
-from limen.families import get_link
+from limen.estimation.maximum_likelihood import Settings, restore
+from limen.families import Binomial, get_link
 from limen.formula import Design, build_design, parse_formula
-from limen.formula.evaluate import Memory, Table
+from limen.formula.evaluate import Evaluator, Learned
+from limen.integration.clusters import rescaled, weight_unit
+from limen.integration.problem import Problem
 from limen.io import read_table
 from limen.model.structure import Structure, enclosing_terms
-from limen.results.fit import Fit
+from limen.results.fit import Fit, Info
 from limen.results.importing.given import (
     read_coefficients,
     read_covariance,
     read_variances,
     with_value_labels,
 )
-from limen.results.info import Info
 from limen.results.reading import count_observations, source_paths
-from limen.results.restoring import has_response, restore
-from limen.terms import make_term
+from limen.terms import Term, make_terms
 
 
 def from_estimates(
@@ -89,7 +90,7 @@ def from_estimates(
         formula, table, response=None, event=event,
         weights=weights, cluster_weights=cluster_weights, weight_type=weight_type,
     )  # fmt: skip
-    if parsed.response.calls("cbind") and not has_response(design):
+    if parsed.response.calls("cbind") and not design.sample.has_response:
         design = _with_trials(design, table)
     _require_one_reading(design, table)
     coefficients, variance_components, vcov = (
@@ -97,8 +98,10 @@ def from_estimates(
     )
     schema, sample = design.schema, design.sample
     beta, order = read_coefficients(coefficients, design)
-    enclosing = enclosing_terms(tuple(map(make_term, schema.random)), sample)
-    structure = Structure(schema, chosen, _null(beta, design), enclosing)
+    terms, family = _terms(design, variance_components), Binomial(chosen)
+    structure = Structure(
+        schema, family, terms, _null(beta, design), enclosing_terms(terms, sample)
+    )
     beta[structure.aliased] = 0.0
     parameters = read_variances(variance_components, structure, beta)
     structure.check(parameters)
@@ -112,14 +115,11 @@ def from_estimates(
             "fixed, so intervals for probabilities and effects may be too wide or too narrow."
         )
         notes = [] if complete else [held]
-    derived, method, loglik, error = {}, "estimates given", math.nan, math.nan
-    if has_response(design):
-        found = derived["estimate"] = restore(structure, parameters, root, design, {})
-        method += f"; likelihood by {found.integrator.method}"
-        loglik, error = found.loglik, found.error
-        given, used = sample.cluster_weights, found.integrator.problem.sample.cluster_weights
-        if given is not None and used is not None:  # sampling weights are rescaled to integrate
-            loglik *= float(given[0] / used[0])
+    found, method, loglik, error = None, "estimates given", math.nan, math.nan
+    if design.sample.has_response:
+        found = restore(Problem.of(rescaled(sample), family, terms), Settings(), parameters, root)
+        method += f"; likelihood by {found.integrator.description}"
+        loglik, error = found.loglik * weight_unit(sample), found.error
     info = Info(
         loglik=loglik,
         n_obs=count_observations(sample),
@@ -131,7 +131,19 @@ def from_estimates(
         n_dropped=design.n_input - len(sample),
         imported=True,
     )
-    return Fit(structure, parameters, root, info, design, None, derived, source_paths(data))
+    return Fit(
+        structure, parameters, root, info, Settings(), design, found, sources=source_paths(data)
+    )
+
+
+def _terms(design: Design, given: Any) -> tuple[Term, ...]:
+    """The terms; as a fit to these data would state them, if limen's own table names them so."""
+    named = set(given.get("effect", ())) if isinstance(given, pd.DataFrame) else set()
+    terms = []
+    for term, rows in zip(make_terms(design.schema.random), design.sample.rows.terms, strict=True):
+        learnt = term.learn(term.nodes(rows).rows) if named and term.state else term
+        terms.append(learnt if {own.effect for own in learnt.parameters} <= named else term)
+    return tuple(terms)
 
 
 def _with_trials(design: Design, table: pd.DataFrame) -> Design:
@@ -149,7 +161,7 @@ def _with_trials(design: Design, table: pd.DataFrame) -> Design:
             "each row once."
         )
     columns = {name: read_column(name, found[name], "number")[design.kept] for name in names}
-    trials = np.array(Table(columns, len(design.kept), Memory()).numbers(total))
+    trials = np.array(Evaluator(columns, len(design.kept), Learned()).numbers(total))
     for row in np.flatnonzero(~(trials > 0) | (trials != np.rint(trials))):
         raise LimenError(
             f"The number of trials, {total.name}, is {trials[row]:g} in row "
@@ -161,14 +173,14 @@ def _with_trials(design: Design, table: pd.DataFrame) -> Design:
 
 def _require_one_reading(design: Design, table: pd.DataFrame) -> None:
     """R learns centres and knots before it drops rows, and without weights; limen does neither."""
-    formula, learnt = design.schema.parsed, design.schema.memory.transforms
+    formula, learnt = design.schema.parsed, design.schema.learned.transforms
     terms = [*formula.fixed, *(term for part in formula.random for term in part.values)]
     for node in (*(node for term in terms for node in term), *formula.offsets):
         if not any(part.text in learnt for part in node.walk()):
             continue
         alone = parse_formula(f"{formula.response.text} ~ {node.text}")
         rows = pd.DataFrame(find_columns(table, list(alone.uses(response=False)))).dropna()
-        in_r = build_design(alone.text, rows, response=False).schema.memory.transforms
+        in_r = build_design(alone.text, rows, response=False).schema.learned.transforms
         for text in (text for text in in_r if in_r[text] != learnt[text]):
             raise LimenError(
                 f"{text} has two meanings in these data: R computes it from all {len(rows):,} "

@@ -15,12 +15,11 @@ from limen.data.labels import Labels, label_text
 from limen.errors import LimenError, require_choice, suggestion
 from limen.formula import Design, Schema
 from limen.model.structure import Structure
-from limen.results.tables import undefined
-from limen.terms import Parameter
+from limen.parameters import Parameter
 
 Slots = dict[int, Parameter]  # by position in the parameter vector
 Values = Iterator[tuple[int, float]]
-_KEYS = ("sd", "variance", "correlation", "covariance", "rho", "range")
+_KEYS = ("sd", "variance", "correlation", "covariance")
 _INTERCEPTS = {"(intercept)", "intercept", "_cons", "const", "constant"}
 _SPELLINGS = {"^": "**", "`": "", '"': "'", "TRUE": "True", "FALSE": "False"}
 _PARTS = re.compile(r"[:#](?![^(\[]*[)\]])")
@@ -237,15 +236,15 @@ def read_variances(given: Any, structure: Structure, coefficients: Floats) -> Fl
     """The whole parameter vector."""
     names = structure.names
     parameters = np.append(coefficients, np.full(len(names) - len(coefficients), np.nan))
-    seen = set()
+    seen, scales = set(), {j: own.domain.scale for j, _, own in structure.term_parameters()}
     for j, value in _entries(given, structure):
         if j in seen:
             raise LimenError(f"variance_components= gives {names[j]} twice.")
         seen.add(j)
         parameters[j] = value
-    for j in undefined(structure, parameters):  # any value serves beside a variance of zero
+    for j in structure.undefined(parameters):  # any value serves beside a variance of zero
         if np.isnan(parameters[j]):
-            parameters[j] = float(names[j].startswith("range"))
+            parameters[j] = scales[j].back(np.zeros(()))
     absent = [names[j] for j in np.flatnonzero(np.isnan(parameters)) if j >= len(coefficients)]
     if absent:
         raise LimenError(
@@ -264,7 +263,7 @@ def _entries(given: Any, structure: Structure) -> Values:
     ):
         for key, value in given.items():
             if key in (names := structure.names)[structure.n_coefficients :]:
-                yield from _fill({names.index(key): Parameter(key, "sd")}, value, key)
+                yield from _fill({names.index(key): Parameter.sd(key)}, value, key)
             else:
                 yield from _from_term(_slots(structure, key), value, key)
     elif given is not None:
@@ -304,7 +303,8 @@ def _from_term(slots: Slots, given: Any, label: Any) -> Values:
         yield from _fill(slots, given, repr(label))
         return
     for key, value in given.items():
-        require_choice(f"entry for {label!r}:", key, _KEYS)
+        kinds = (p.kind for p in slots.values())
+        require_choice(f"entry for {label!r}:", key, dict.fromkeys([*_KEYS, *kinds]))
         what, sds = f"The {key} of {label!r}", _of_kind(slots, "sd", label)
         if key == "variance":
             yield from ((j, _sd(v, what)) for j, v in _fill(sds, value, what))

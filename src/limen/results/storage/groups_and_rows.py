@@ -19,10 +19,8 @@ from limen.formula import Design, Sample, Schema, TermRows
 from limen.formula.design import as_frame
 from limen.model.structure import Structure
 from limen.posterior import GaussianPosterior, MixturePosterior, Posterior, Table
-from limen.results.restoring import has_response
 from limen.results.storage.archive import Archive
 from limen.results.storage.schemas import levels_from_json
-from limen.terms import Grouped, Serial, Spatial
 
 _WEIGHTS = ("weights", "cluster_weights")
 _TABLE = ("lineage", "starts", "weight", "mean", "covariance")
@@ -72,24 +70,27 @@ def unpack_posterior(
         above = tables[-1].terms if tables else ()
         require_valid(known and tuple(listed[: len(above)]) == above, "the posterior's levels")
         own = listed[len(above) :]
-        once = own[:1] * 2 if own and isinstance(terms[own[0]], Serial) else dict.fromkeys(own)
+        once = own[:1] * 2 if own and terms[own[0]].markov else dict.fromkeys(own)
         require_valid(
             own and own == list(once) and not set(own) & set(above), "the posterior's levels"
         )
         tables.append(_table(archive, f"posterior/{level}", listed, own, structure, nodes))
     covered = set(tables[-1].terms) == set(range(len(terms)))
-    require_valid(covered and not any(isinstance(term, Spatial) for term in terms), "the posterior")
+    require_valid(
+        covered and not any(not (term.independent_nodes or term.markov) for term in terms),
+        "the posterior",
+    )
     return MixturePosterior(terms, values, nodes, tuple(tables))
 
 
 def _nodes(archive: Archive, structure: Structure, t: int) -> TermRows:
     term = structure.terms[t]
     codes = archive.indices(f"nodes/{t}/codes", structure.schema.n_levels(t), None)
-    width = 0 if isinstance(term, Grouped) else len(term.spec.effects)
+    width = 0 if term.independent_nodes else len(term.axes)
     values = archive.floats(f"nodes/{t}/values", len(codes), width)
     require_valid(len(codes), f"nodes/{t}")
     first, rank = distinct(codes, *values.T)
-    ordered = isinstance(term, Spatial) or (np.diff(rank) == 1).all()
+    ordered = not (term.independent_nodes or term.markov) or (np.diff(rank) == 1).all()
     require_valid(len(first) == len(codes) and ordered, f"the order of nodes/{t}")
     return TermRows(codes, values)
 
@@ -136,7 +137,7 @@ def pack_design(design: Design, arrays: dict[str, NDArray]) -> dict[str, Any]:
         else:
             columns.append({"name": name})
         arrays[f"data/{i}"] = values.codes if isinstance(values, Labels) else np.asarray(values)
-    present = ["successes"] * has_response(design) + ["trials"]
+    present = ["successes"] * design.sample.has_response + ["trials"]
     present += [name for name in _WEIGHTS if getattr(sample, name) is not None]
     arrays.update({f"data/{name}": getattr(sample, name) for name in present})
     arrays["data/kept"] = design.kept

@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from limen._numerics.arrays import Floats
 from limen._version import __version__
 from limen.errors import LimenError, LimitError, damage, require_valid
-from limen.estimation.mixed_search import MOST_POINTS, check_distribution
-from limen.families import get_link
+from limen.estimation.maximum_likelihood import Settings
+from limen.estimation.penalty import Penalty
+from limen.families import FAMILIES, get_link
 from limen.model.structure import Structure
 from limen.posterior import Posterior
-from limen.results.fit import Fit
-from limen.results.info import Info
+from limen.results.fit import Fit, Info, Stored
 from limen.results.storage.archive import FORMAT, MANIFEST, VERSION, Archive
 from limen.results.storage.groups_and_rows import unpack_design, unpack_posterior
 from limen.results.storage.schemas import schema_from_json
-from limen.terms.distributions import make_distribution
+from limen.terms import make_terms
 
 _NUMBER = (int, float)
 _INFO: dict[str, tuple[type, ...]] = {
@@ -99,7 +100,11 @@ def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]
         weighted = "cluster_weights" in data["sample"]
         sampling = weighted and (archive.floats("data/cluster_weights", None) % 1).any()
         data = {**data, "sampling": bool(sampling)}
-    return {**manifest, "data": data}
+    terms: list[dict[str, Any]] = [{} for _ in manifest["enclosing"]]
+    if (name := manifest["distribution"]) != "normal":
+        size = len(archive.array("parameters", "f", None)) - len(archive.floats("null", None, None))
+        terms[0] = {"distribution": name, "size": size - 1}
+    return {**manifest, "data": data, "family": "binomial", "terms": terms}
 
 
 def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
@@ -112,31 +117,42 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     info = _info(manifest["info"])
     require_valid(all(type(j) is int and 0 <= j < size for j in manifest["limits"]), "the limits")
     limits = archive.array("limits", "f", len(manifest["limits"]), 2).tolist()
-    derived: dict[str, Any] = {
-        "limits": dict(zip(manifest["limits"], map(tuple, limits), strict=True)),
-        "overview": _overview(manifest["overview"], structure),
-        "file": path,  # which a report must not overwrite
-    }
-    if not structure.terms:
-        derived.update(posterior=Posterior((), (), ()), sensitivity=())
-    elif manifest["posterior"] is not None:
+    posterior = None if structure.terms else Posterior((), (), ())
+    sensitivity: tuple[Floats, ...] | None = None if structure.terms else ()
+    if structure.terms and manifest["posterior"] is not None:
         require_valid(structure.schema.has_groups, "the list of groups")
         posterior = unpack_posterior(manifest["posterior"], archive, structure, parameters)
-        derived["posterior"] = posterior
-        if root is not None:
-            derived["sensitivity"] = tuple(
-                archive.floats(f"sensitivity/{t}", len(n.codes), len(term.effects), root.shape[1])
-                for t, (term, n) in enumerate(zip(structure.terms, posterior.nodes, strict=True))
-            )
-    design = None
-    if manifest["data"] is not None:
-        design = unpack_design(manifest["data"], archive, structure.schema, info.dropped)
-    else:
-        derived["digest"] = digest = {key: str(text) for key, text in manifest["digest"].items()}
+        sensitivity = tuple(
+            archive.floats(f"sensitivity/{t}", len(n.codes), len(term.effects), root.shape[1])
+            for t, (term, n) in enumerate(zip(structure.terms, posterior.nodes, strict=True))
+            if root is not None
+        )
+    design = digest = penalty = None
+    if manifest["data"] is None:
+        digest = {key: str(text) for key, text in manifest["digest"].items()}
         require_valid(
             "input" in digest and ("totals" in digest) == ("incomplete" in digest), "digest"
         )
-    return Fit(structure, parameters, root, info, design, derived=derived)
+    else:
+        design = unpack_design(manifest["data"], archive, structure.schema, info.dropped)
+    if design and info.penalty and manifest["version"] == 1:  # each column had a prior of its own
+        none, sample = Penalty(info.penalty, np.empty((0, 0))), design.sample
+        penalty = none.with_columns(sample.rows.fixed, sample.weighted_trials)
+    elif design and info.penalty:
+        effects = archive.floats("penalised_effects", None, structure.n_coefficients)
+        penalty = Penalty(info.penalty, effects)
+    settings = Settings(
+        info.options.get("method", "auto"), info.options.get("solver", "auto"), penalty
+    )
+    stored = Stored(
+        dict(zip(manifest["limits"], map(tuple, limits), strict=True)),
+        _overview(manifest["overview"], structure),
+        digest,
+        posterior,
+        sensitivity,
+        path,
+    )
+    return Fit(structure, parameters, root, info, settings, design, stored=stored)
 
 
 def _structure(manifest: dict[str, Any], archive: Archive) -> Structure:
@@ -148,17 +164,8 @@ def _structure(manifest: dict[str, Any], archive: Archive) -> Structure:
     enclosing = tuple(map(tuple, manifest["enclosing"]))
     known = all(type(t) is int and 0 <= t < count for terms in enclosing for t in terms)
     require_valid(known and len(enclosing) == count, "the nesting")
-    structure = Structure(schema, get_link(manifest["link"]), null, enclosing)
-    check_distribution(manifest["distribution"], structure.terms)
-    if manifest["distribution"] == "normal":
-        return structure
-    own = archive.floats("parameters", None)[p + 1 :]
-    require_valid(0 < len(own) < 2 * MOST_POINTS, "the distribution")
-    family = make_distribution(manifest["distribution"], len(own))
-    for extra, value in zip(family.parameters, own, strict=True):
-        slack = 1e-6 * (1 + abs(value))
-        require_valid(extra.lowest - slack <= value <= extra.highest + slack, f"the {extra.kind}")
-    return dataclasses.replace(structure, distribution=family)
+    family = FAMILIES[manifest["family"]](get_link(manifest["link"]))
+    return Structure(schema, family, make_terms(schema.random, manifest["terms"]), null, enclosing)
 
 
 def _info(saved: dict[str, Any]) -> Info:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from limen._version import __version__
 from limen.errors import LimenError
 from limen.io import check_output, write_atomically
-from limen.results.restoring import has_response
 from limen.results.storage.archive import FORMAT, VERSION, write_archive
 from limen.results.storage.digest import without_hashes
 from limen.results.storage.groups_and_rows import pack_design, pack_posterior
@@ -47,7 +46,8 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "version": VERSION,
         "written_by": __version__,
         "link": fit.link,
-        "distribution": fit.distribution,
+        "family": structure.family.name,
+        "terms": [term.state for term in structure.terms],
         "schema": schema_to_json(structure.schema, groups=groups),
         "enclosing": structure.enclosing,
         "info": _without_nan(dataclasses.asdict(fit.info)),
@@ -58,9 +58,11 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "posterior": None,
         "data": pack_design(fit.require_design(), arrays) if data else None,
     }
+    if data and fit.settings.penalty:
+        arrays["penalised_effects"] = fit.settings.penalty.effects
     if root is not None:
         arrays["covariance_root"] = root
-    if groups and structure.terms and ("posterior" in fit.derived or has_response(fit.design)):
+    if groups and structure.terms and (fit.stored.posterior or fit.has_response):
         manifest["posterior"] = pack_posterior(fit.posterior, arrays)
         for t, moves in enumerate(() if root is None else fit.posterior_sensitivity):
             arrays[f"sensitivity/{t}"] = moves

@@ -12,16 +12,16 @@ import numpy as np
 from limen.data.columns import Column, Storage
 from limen.data.labels import Labels, Levels
 from limen.errors import LimenError, damage, require_valid
-from limen.formula.evaluate import Memory, Table
-from limen.formula.groups import Groups
+from limen.formula.evaluate import Evaluator, Learned
 from limen.formula.parse import parse_formula
+from limen.formula.random_terms import Groups
 from limen.formula.schema import Schema, Variable, make_rows
 
 
 def schema_to_json(schema: Schema, groups: bool = True) -> dict[str, Any]:
     """Without `groups`, only their number is kept, and the labels that name coefficients."""
     groups = groups and schema.has_groups
-    coded = [tuple(levels.tolist()) for levels in schema.memory.levels.values()]
+    coded = [tuple(levels.tolist()) for levels in schema.learned.levels.values()]
     return {
         "formula": schema.formula,
         "event": schema.event,
@@ -37,9 +37,12 @@ def schema_to_json(schema: Schema, groups: bool = True) -> dict[str, Any]:
             }
             for name, v in schema.variables.items()
         },
-        "levels": {text: levels.tolist() for text, levels in schema.memory.levels.items()},
-        "transforms": copy.deepcopy(schema.memory.transforms),
+        "levels": {text: levels.tolist() for text, levels in schema.learned.levels.items()},
+        "transforms": copy.deepcopy(schema.learned.transforms),
+        "references": dict(schema.learned.references),
+        "booleans": sorted(schema.learned.booleans),
         "has_groups": groups,
+        "by_code": schema.by_code,
         "groups": [
             {
                 "levels": [levels.tolist() for levels in own.levels],
@@ -57,7 +60,7 @@ def schema_from_json(saved: Any, version: int = 2) -> Schema:
     try:
         saved = json.loads(saved) if isinstance(saved, str) else saved
         # The key tells a format 1 file from one that a caller has not yet numbered.
-        return _rebuild(saved if version > 1 and "has_groups" in saved else _from_format_1(saved))
+        return _rebuild(saved if version > 1 else _from_format_1(saved))
     except (
         ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
     ) as error:  # fmt: skip
@@ -65,11 +68,22 @@ def schema_from_json(saved: Any, version: int = 2) -> Schema:
 
 
 def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 took booleans for numbers and every reference for a label, so it learned neither.
+
+    Its text needs no change: what is now refused or resolved is so only as a model is built.
+    """
     variables = {
         name: {"values": [0, 1] if entry["kind"] == "binary" else [], **entry}
         for name, entry in saved["variables"].items()
     }
-    return {"has_groups": True, **saved, "variables": variables}
+    return {
+        "has_groups": True,
+        "by_code": True,
+        "references": {},
+        "booleans": [],
+        **saved,
+        "variables": variables,
+    }
 
 
 def _rebuild(saved: dict[str, Any]) -> Schema:
@@ -90,10 +104,14 @@ def _rebuild(saved: dict[str, Any]) -> Schema:
         variables[name] = Variable(
             entry["kind"], formula.roles(name), levels, entry["storage"], pair
         )
-    memory = Memory(
+    learned = Learned(
         {text: levels_from_json(levels, 2) for text, levels in saved["levels"].items()},
         {text: _state(state) for text, state in saved["transforms"].items()},
+        dict(saved["references"]),
+        set(saved["booleans"]),
     )
+    for text, reference in learned.references.items():
+        require_valid(reference in range(len(learned.levels[text])), f"the reference of {text}")
     require_valid(len(saved["groups"]) == len(formula.random), "the number of random terms")
     groups = tuple(
         (_groups if saved["has_groups"] else _unlabelled)(entry, len(part.group))
@@ -106,7 +124,7 @@ def _rebuild(saved: dict[str, Any]) -> Schema:
         name: Labels(none, none) if variable.storage == "label" else np.empty(0)
         for name, variable in variables.items()
     }
-    _, (names, *effects) = make_rows(formula, Table(columns, 0, memory), lambda *_: none)
+    _, (names, *effects) = make_rows(formula, Evaluator(columns, 0, learned), lambda *_: none)
     require_valid(list(names) == saved["coefficient_names"], "the list of coefficients")
     random = tuple(replace(p.term, effects=e) for p, e in zip(formula.random, effects, strict=True))
     response = formula.response.name
@@ -117,9 +135,10 @@ def _rebuild(saved: dict[str, Any]) -> Schema:
         names,
         random,
         variables,
-        memory,
+        learned,
         groups,
         bool(saved["has_groups"]),
+        bool(saved["by_code"]),
     )
 
 

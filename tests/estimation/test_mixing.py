@@ -85,6 +85,7 @@ def test_the_fit_is_the_maximum_of_the_true_likelihood(name, link):
 
 
 @pytest.mark.parametrize(("name", "link"), CASES)
+@pytest.mark.filterwarnings("ignore:In the new data")
 def test_results_average_over_the_distribution(name, link):
     data, fit = case(name, link)
     p, _, mass = chances(fit, data, fit.parameters)
@@ -171,7 +172,7 @@ def test_degenerate_maxima_are_finite(name, kind):
     ours, usual = limen.avg_predictions(fit).iloc[0], limen.avg_predictions(normal).iloc[0]
     assert ours["estimate"] == pytest.approx(data["y"].mean(), abs=2 * ours["std_error"])
     assert ours["std_error"] == pytest.approx(usual["std_error"], rel=0.25)
-    assert fit.structure.distribution.title in repr(fit)
+    assert fit.structure.mixing.title in repr(fit)
 
 
 @pytest.mark.parametrize(("name", "limit"), [("t", 3), ("skew", -0.847)])
