@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from limen._numerics import progress as status
 from limen.data.sample import Sample
 from limen.errors import IdentificationError, require_choice, warn
 from limen.estimation import maximum_likelihood
+from limen.estimation.degrees_of_freedom import NORMAL
+from limen.estimation.few_clusters import adjust, adjusted_maximum
 from limen.estimation.identification import explain
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty, prior_sd
@@ -26,7 +28,8 @@ from limen.results.fit import Fit, Info
 from limen.results.reading import count_observations, read_design, source_paths
 from limen.terms import make_terms, with_distribution
 
-_USUAL = {"distribution": "normal", "vcov": "model", "method": "auto", "solver": "auto"}
+COVARIANCES = ("adjusted", "model", "robust", "sandwich")
+_USUAL = {"distribution": "normal", "vcov": "adjusted", "method": "auto", "solver": "auto"}
 
 
 def fit(
@@ -65,9 +68,10 @@ def fit(
         A weight for each outermost cluster.
     weight_type : {"frequency", "sampling"}
         Required with weights: numbers of copies, or the inverse chances of being sampled.
-    vcov : {"model", "robust"}, optional
-        The inverse of the observed information, or the sandwich over the outermost clusters.
-        By default "model", but "robust" for sampling weights.
+    vcov : {"adjusted", "model", "robust", "sandwich"}, optional
+        By default "adjusted": corrected for few clusters, with t quantiles. "model" is the inverse
+        information with normal quantiles, as lme4 and Stata print it. "robust" is the sandwich
+        corrected for few clusters, and "sandwich", the default for sampling weights, the plain one.
     penalty : bool or float, optional
         A normal prior on the effects, for separated data. A number is the prior standard
         deviation of the difference between any two levels or values of a factor or two-valued
@@ -91,7 +95,7 @@ def fit(
     [-1.752, -0.1, 0.218]
     """
     chosen, settings = get_link(link), Settings(method, solver)
-    require_choice("vcov", "model" if vcov is None else vcov, ["model", "robust"])
+    require_choice("vcov", "adjusted" if vcov is None else vcov, COVARIANCES)
     prior = prior_sd(penalty, chosen)
     reading = {
         "event": event,
@@ -103,7 +107,7 @@ def fit(
         design = read_design(formula, data, **reading)
         if prior is not None:
             settings = Settings(method, solver, Penalty(prior, standardised_effects(design)))
-        vcov = vcov or ("robust" if design.sample.sampling else "model")
+        vcov = vcov or ("sandwich" if design.sample.sampling else "adjusted")
         given = {**reading, "distribution": distribution, "vcov": vcov, "method": method}
         given |= {"solver": solver, "penalty": prior}
         options = {
@@ -118,7 +122,7 @@ def fit(
         warn(result.notes[0])
     if not result.converged:
         warn("The optimiser did not converge. Do not rely on this fit; try a simpler model.")
-    return dataclasses.replace(result, sources=source_paths(data))
+    return replace(result, sources=source_paths(data))
 
 
 def fit_design(
@@ -127,7 +131,7 @@ def fit_design(
     settings: Settings,
     *,
     distribution: str = "normal",
-    vcov: str = "model",
+    vcov: str = "adjusted",
     options: dict[str, Any] | None = None,
 ) -> Fit:
     """Fit a design that is already built. It warns of nothing; see the result's notes."""
@@ -145,7 +149,11 @@ def fit_design(
     except IdentificationError as error:
         context = schema.formula, schema.coefficient_names, settings.penalty is not None
         raise explain(error, problem, *context) from None
-    if vcov == "robust":
+    df = NORMAL
+    if vcov == "adjusted" and problem.random:
+        root, df = adjust(found, adjusted_maximum(found.normal or found))
+        found = replace(found, root=root)
+    elif vcov in ("robust", "sandwich"):
         found = with_robust_covariance(found)
 
     problem, enclosing = found.problem, enclosing_terms(terms, sample)
@@ -164,7 +172,7 @@ def fit_design(
         options=options or {},
     )
     root = problem.jacobian(found.theta) @ found.root
-    return Fit(structure, problem.reported(found.theta), root, info, settings, design, found)
+    return Fit(structure, problem.reported(found.theta), root, info, settings, design, found, df)
 
 
 def _inexact(error: float) -> list[str]:

@@ -31,7 +31,7 @@ def add_parser(commands: Any) -> None:
     add("--weights", metavar="COLUMN", help="weights of the rows")
     add("--cluster-weights", metavar="COLUMN", help="weights of the outermost clusters")
     add("--weight-type", metavar="KIND", help="frequency or sampling; required with weights")
-    add("--vcov", metavar="KIND", help="model, or robust (the default for sampling weights)")
+    add("--vcov", metavar="KIND", help="adjusted (the default), model, robust or sandwich")
     add(
         "--penalty",
         nargs="?",

@@ -14,10 +14,10 @@ from limen.diagnostics.extension import extend, new_columns
 from limen.diagnostics.reference_set import clusterings
 from limen.diagnostics.replicates import quantile_bins
 from limen.diagnostics.significance import CheckResult, DoesNotApply
+from limen.estimation.degrees_of_freedom import quantile
 from limen.formula import Rows, Sample
 from limen.model import prediction
 from limen.results.fit import Fit
-from limen.results.tables import normal_quantile
 
 # Judgements, which benchmarks/checks.py tests by the checks' rates of false alarms.
 _FEWEST_RESIDUAL_DF = 3  # between clusters
@@ -58,7 +58,7 @@ def check_independence(fit: Fit) -> CheckResult:
         )
     larger, k = extend(fit, added), len(labels)
     estimate, error = larger.parameters[p : p + k], larger.std_errors[p : p + k]
-    margin = normal_quantile(0.95) * error
+    margin = quantile(0.95) * error
     table = pd.DataFrame(
         {
             "term": [label for label, _ in labels],

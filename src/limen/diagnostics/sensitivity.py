@@ -22,7 +22,7 @@ from limen.results.fit import Fit
 from limen.terms import takes_distribution
 from limen.terms.distributions import DISTRIBUTIONS
 
-_NUMBERS = ["estimate", "std_error", "conf_low", "conf_high", "p_value"]
+_NUMBERS = ["estimate", "std_error", "conf_low", "conf_high", "p_value", "df"]
 
 
 def sensitivity(
@@ -117,7 +117,7 @@ def _refit(fit: Fit, link: str, distribution: str) -> Fit:
         fit.settings.penalty, sd=fit.settings.penalty.sd * scale
     )
     settings = replace(fit.settings if distribution == "normal" else Settings(), penalty=penalty)
-    vcov = "robust" if info.vcov == "robust" else "model"
+    vcov = "adjusted" if info.imported else info.vcov
     model = fit_design(fit.require_design(), chosen, settings, distribution=distribution, vcov=vcov)
     if not model.converged:
         raise LimenError("The optimiser did not converge.")

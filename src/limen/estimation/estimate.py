@@ -35,6 +35,8 @@ class Estimate:
     converged: bool
     error: float
     notes: tuple[str, ...]
+    hessian: Floats  # of the objective, a short step from `theta`
+    normal: Estimate | None = None  # the same model's with normal effects, if these are not
 
     @property
     def integrator(self) -> Integrator:
@@ -77,6 +79,7 @@ def find_maximum(objective: Objective, start: Floats, *, warm: bool = False) -> 
         bool(point.converged),
         float(integrator.error(shift)),
         (*notes, *boundary.describe(problem, theta, held)),
+        hessian,
     )
 
 

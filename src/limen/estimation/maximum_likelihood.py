@@ -90,7 +90,8 @@ def restore(problem: Problem, settings: Settings, values: Floats, root: Floats |
     held |= (theta <= problem.bounds[0] + 1e-9) | (theta >= problem.bounds[1] - 1e-9)
     held = boundary.hold_vague_decay(problem, evaluation.hessian, held)
     root, error = _working_root(problem, theta, root), float(integrator.error(shift))
-    return Estimate(problem, objective, theta, float(evaluation.value), held, root, True, error, ())
+    loglik, hessian = float(evaluation.value), evaluation.hessian + objective.prior(theta).hessian
+    return Estimate(problem, objective, theta, loglik, held, root, True, error, (), hessian)
 
 
 def _working_root(problem: Problem, theta: Floats, root: Floats | None) -> Floats:

@@ -46,7 +46,7 @@ def highest_maximum(integrator: MixtureQuadrature, normal: Estimate) -> Estimate
             found = replace(found, notes=(*found.notes, note))
     elif found.height < normal.height + 2e-3:
         found = _as_normal(integrator, normal)
-    return found
+    return replace(found, normal=normal)
 
 
 def _explore(
@@ -177,7 +177,7 @@ def nearest_maximum(
     loglik, notes = float(point.height - extra), _describe(integrator, theta, held, root)
     converged = bool(point.converged)
     return Estimate(
-        integrator.problem, objective, theta, loglik, held, root, converged, error, notes
+        integrator.problem, objective, theta, loglik, held, root, converged, error, notes, hessian
     )
 
 
@@ -193,6 +193,7 @@ def _as_normal(integrator: MixtureQuadrature, normal: Estimate) -> Estimate:
         objective=Objective(integrator, normal.objective.penalty),
         theta=theta,
         held=np.append(normal.held, [True] * more),
+        hessian=np.pad(normal.hessian, (0, more)),
         root=np.pad(normal.root, ((0, more), (0, 0))),
         notes=normal.notes or (note,),
     )

@@ -17,7 +17,7 @@ def with_robust_covariance(estimate: Estimate) -> Estimate:
     whole = not estimate.problem.sample.sampling
     clusters = copies.sum() if whole else len(copies)
     if clusters < 2:
-        raise LimenError('vcov="robust" needs at least two independent clusters; there is one.')
+        raise LimenError("A sandwich needs at least two independent clusters; there is one.")
     scaled = scores @ estimate.root * (np.sqrt(copies) if whole else copies)[:, None]
     meat = np.transpose(np.linalg.qr(scaled, mode="r")) * np.sqrt(clusters / (clusters - 1))
     # The optimiser's Hessian is a last short step from the scores, and the bread enters twice.

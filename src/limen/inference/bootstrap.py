@@ -14,9 +14,9 @@ from limen._numerics import progress as status
 from limen._numerics.arrays import Floats
 from limen._numerics.seeds import generator
 from limen.errors import LimenError, require_choice, warn
+from limen.estimation.degrees_of_freedom import quantile
 from limen.inference.resampling import NewClusters, NewResponses, Refit, run
 from limen.results.fit import Fit, require_fit
-from limen.results.tables import normal_quantile
 
 
 class Bootstrap(pd.DataFrame):
@@ -81,7 +81,7 @@ def bootstrap(
     """
     require_fit(fit)
     require_choice("kind", kind, ["parametric", "cluster"])
-    normal_quantile(conf_level)
+    quantile(conf_level)
     if not _is_whole(n) or n < 2:
         raise LimenError(f"n is {n!r}; it must be a whole number of refits, at least 2.")
     if n_jobs is not None and (not _is_whole(n_jobs) or n_jobs == 0):

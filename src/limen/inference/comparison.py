@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from limen._numerics.arrays import Floats
 from limen._numerics.whitening import whiten
 from limen.errors import LimenError, warn
 from limen.results.fit import Fit, require_fit
@@ -21,7 +22,8 @@ _SLACK = 0.1  # of log-likelihood, by which integration error may put a larger m
 def compare(*fits: Fit) -> pd.DataFrame:
     """Compare models of the same outcomes, with a likelihood-ratio test wherever they nest.
 
-    A variance of zero is on the boundary, so its test uses a mixture of chi-squares.
+    A variance of zero is on the boundary, so its test uses a mixture of chi-squares. Under
+    the adjusted covariance, a test of coefficients allows for the number of clusters.
 
     Returns
     -------
@@ -96,20 +98,34 @@ def _test(large: Fit, fits: tuple[Fit, ...]) -> dict[str, Any]:
                 "maximum, or their columns differ."
             )
         statistic = max(2 * (large.loglik - small.loglik), 0.0)
-        return {
-            "against": i + 1,
-            "statistic": statistic,
-            "df": added.free + added.bounded,
-            **_reference(statistic, added),
-        }
+        test = _reference(statistic, added)
+        new = _added_coefficients(small, large)
+        if len(new) == added.free + added.bounded and large.covariance_root is not None:
+            p_value, df = large.df.p_value(new @ large.covariance_root[: new.shape[1]], statistic)
+            if df < math.inf:
+                test = {"p_value": p_value, "test": f"F({len(new)}, {df:.1f}), for few clusters"}
+        return {"against": i + 1, "statistic": statistic, "df": added.free + added.bounded, **test}
     contained = any(nesting(large, other) for other in fits)
     return {"test": "" if contained else "none: not nested, so use aic or bic"}
+
+
+def _added_coefficients(small: Fit, large: Fit) -> Floats:
+    """Rows of combinations of the larger model's coefficients that the smaller holds fixed."""
+    names = large.structure.schema.coefficient_names
+    free = np.delete(np.eye(len(names)), large.structure.aliased, axis=0)
+    if small.design is None or large.design is None:
+        own = np.isin(names, small.structure.schema.coefficient_names)
+        return free[~free[:, own].any(axis=1)]
+    here, there = small.design.sample.rows.fixed, large.design.sample.rows.fixed
+    outer, inner = whiten(there), whiten(here).basis
+    kept = (there @ outer.basis).T @ (here @ inner) / len(here)
+    return np.linalg.qr(kept, mode="complete")[0][:, inner.shape[1] :].T @ outer.inverse
 
 
 def _obstacle(fit: Fit) -> str | None:
     if fit.info.imported or fit.info.penalty or not fit.converged:
         return "a fit is not at the likelihood's maximum"
-    if fit.info.vcov == "robust":
+    if fit.info.vcov in ("robust", "sandwich"):
         return "a robust covariance calls for a Wald test"
     return None
 

@@ -12,19 +12,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints, product
 from limen._numerics.differences import central_difference
 from limen.errors import LimenError, require_choice, warn
-from limen.estimation.profile import profile_limits
+from limen.estimation.degrees_of_freedom import DegreesOfFreedom, quantile, upper_tail
 from limen.families import Link
 from limen.formula import Rows
 from limen.parameters import FISHER, IDENTITY, Scale
 from limen.posterior.error import PosteriorError
 from limen.results.fit import Fit
-from limen.results.tables import normal_quantile
 
 _STEP = 1e-3  # in standard errors or the linear predictor; differences then err by about 1e-6
 _SHARE_OF_ROOM = 0.01  # the longest step, as a share of the way to a parameter's boundary
@@ -107,7 +105,7 @@ class IntervalOptions:
     @classmethod
     def of(cls, fit: Fit, conf_level: float, interval: Any, n: int, seed: Any) -> IntervalOptions:
         """Check the arguments that all analyses share, and run the bootstrap if it is wanted."""
-        normal_quantile(conf_level)
+        quantile(conf_level)
         if not hasattr(interval, "parameters") or isinstance(interval, Fit):
             require_choice("interval", interval, ["delta", "bootstrap"])
             if interval == "delta":
@@ -153,7 +151,7 @@ def infer(
             tables.append(_percentiles(fit, estimand, draws, level, threshold))
             continue
         runs = estimand(fit.parameters, root)
-        table = _joined([_wald(run, level, threshold, rescaling) for run in runs])
+        table = _joined([_wald(run, fit.df, level, threshold, rescaling) for run in runs])
         if boundary and root is not None and fit.limits:
             table.update(_with_profile_limits(fit, estimand, level))
         tables.append(table)
@@ -167,9 +165,13 @@ def _joined(tables: list[dict[str, Floats]]) -> dict[str, Floats]:
 
 
 def _wald(
-    found: Estimates, level: float, threshold: float | None = None, rescaling: Floats | None = None
+    found: Estimates,
+    freedom: DegreesOfFreedom,
+    level: float,
+    threshold: float | None = None,
+    rescaling: Floats | None = None,
 ) -> dict[str, Floats]:
-    """On the working scale each estimate is normal; with `moments`, a shifted lognormal."""
+    """On the working scale each estimate is a t variable; with `moments`, a shifted lognormal."""
 
     def variance_from(jacobian: Floats) -> Floats:
         jacobian = jacobian if rescaling is None else product(jacobian, rescaling)
@@ -177,8 +179,10 @@ def _wald(
 
     estimate, scale, moments = found.value, found.scale, found.moments
     variance = np.nan if found.jacobian is None else variance_from(found.jacobian)
-    if found.posterior_error and not moments:
-        variance = variance + found.posterior_error().variance()
+    posterior = found.posterior_error().variance() if found.posterior_error and not moments else 0.0
+    variance, df = variance + posterior, np.full(len(estimate), np.nan)
+    if found.jacobian is not None:
+        df = freedom.of(found.jacobian, posterior)
     std_error, centre = np.where(np.isnan(estimate), np.nan, variance**0.5), scale.forward(estimate)
     spread = std_error / scale.slope(centre)
     shape: Any = _LEAST_SKEW
@@ -187,21 +191,22 @@ def _wald(
         centre[at] = moments.mean
         spread[at] = np.sqrt(moments.variance + variance_from(moments.jacobian))
         shape[at] = _lognormal_shape(np.nan_to_num(moments.third / spread[at] ** 3))
+        df[at] = freedom.of(moments.jacobian, moments.variance)
         std_error[at] = _probability_sd(moments.link, centre[at], spread[at], shape[at])
-    table, z = {"estimate": estimate, "std_error": std_error}, normal_quantile(level)
+    table, z = {"estimate": estimate, "std_error": std_error}, quantile(level, df)
     # An estimate at the very end of its range has no working value, and an interval of no width.
     certain = (std_error == 0) | (np.isinf(centre) & ~np.isnan(std_error))
-    for name, quantile in (("conf_low", -z), ("conf_high", z)):
-        reach = _lognormal(quantile, shape) if moments else quantile
+    for name, side in (("conf_low", -z), ("conf_high", z)):
+        reach = _lognormal(side, shape) if moments else side
         table[name] = np.where(certain, estimate, scale.back(centre + reach * spread))
     if scale.null is not None:
-        table["p_value"] = 2 * ndtr(-np.abs(centre - scale.null) / spread)
+        table["p_value"] = 2 * upper_tail(np.abs(centre - scale.null) / spread, df)
     if threshold is not None:
         gap = (scale.forward(np.array(threshold)) - centre) / spread
         gap *= np.sign(shape) * np.sqrt(np.expm1(shape**2))
-        beyond = ndtr(-np.log1p(np.maximum(gap, -1.0)) / shape - shape / 2)
+        beyond = upper_tail(np.log1p(np.maximum(gap, -1.0)) / shape + shape / 2, df)
         table["exceedance"] = np.where(certain, estimate > threshold, beyond)
-    return table
+    return {**table, "df": np.where(np.isnan(std_error), np.nan, df)}
 
 
 def _lognormal_shape(skewness: Floats) -> Floats:
@@ -237,8 +242,8 @@ def _percentiles(
     # A refit may leave a quantity undefined, as a variance of zero leaves the field correlation.
     draws[:, np.isnan(estimate) | np.isnan(draws).all(axis=0)] = np.inf
     usable = np.where(np.isinf(draws).all(axis=0), np.nan, 1.0)
-    quantile = np.nanquantile if np.isnan(draws).any() else np.quantile
-    low, high = quantile(draws, 0.5 + np.array([-0.5, 0.5]) * level, axis=0) * usable
+    percentile = np.nanquantile if np.isnan(draws).any() else np.quantile
+    low, high = percentile(draws, 0.5 + np.array([-0.5, 0.5]) * level, axis=0) * usable
     std_error = np.nanstd(np.nan_to_num(draws, nan=np.nan), axis=0, ddof=1) * usable
     table = {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
     if scale.null is not None:
@@ -247,7 +252,7 @@ def _percentiles(
         table["p_value"] = np.minimum(2 * (rarer + 1) / (len(draws) + 1), 1.0) * usable
     if threshold is not None:
         table["exceedance"] = (draws > threshold).mean(axis=0) * usable
-    return table
+    return {**table, "df": np.full(len(estimate), np.nan)}
 
 
 def _rescaling(fit: Fit, draws: Floats) -> Floats | None:
@@ -262,23 +267,26 @@ def _rescaling(fit: Fit, draws: Floats) -> Floats | None:
 
 
 def _with_profile_limits(fit: Fit, estimand: Estimand, level: float) -> dict[str, Floats]:
-    """Add, in quadrature, how far each boundary parameter's limits move the estimates."""
+    """Combine how far each parameter's own limits move the estimates (Zou and Donner 2008)."""
     assert fit.covariance_root is not None
-    limits, root = fit.limits, fit.covariance_root.copy()
-    if level != 0.95 and fit.estimate is not None:
-        limits = {j: profile_limits(fit.estimate, j, level) for j in limits}
+    limits, root = fit.limits if level == 0.95 else fit.limits_at(level), fit.covariance_root.copy()
+    unit = np.nan_to_num(root[list(limits)] / fit.std_errors[list(limits), None])
+    correlation = np.where(np.eye(len(unit)), 1.0, unit @ unit.T * (fit.info.vcov == "adjusted"))
     root[list(limits)] = 0.0
     found = Estimates.stack(list(estimand(fit.parameters, root)))
-    estimate, rest = found.value, _wald(found, level)
-    below, above = (rest["conf_low"] - estimate) ** 2, (rest["conf_high"] - estimate) ** 2
-    for j, ends in limits.items():
-        shifts = [0 * estimate]
-        for end in ends:
+    estimate, rest = found.value, _wald(found, fit.df, level)
+    shifts = np.zeros((3, len(limits), len(estimate)))
+    for k, (j, ends) in enumerate(limits.items()):
+        for side, end in enumerate(ends):
             parameters = fit.parameters.copy()
             if not np.isnan(end):
                 parameters[j] = end if np.isfinite(end) else _FAR_OUT * max(parameters[j], 1.0)
-            shifts.append(np.nan_to_num(_values(estimand, parameters).value - estimate))
-        below, above = below + np.min(shifts, axis=0) ** 2, above + np.max(shifts, axis=0) ** 2
+            shifts[side, k] = np.nan_to_num(_values(estimand, parameters).value - estimate)
+    way = np.where(shifts[1] < shifts[0], -1.0, 1.0)
+    below, above = (
+        (rest[name] - estimate) ** 2 + np.einsum("jn,jk,kn->n", far, correlation, far)
+        for name, far in (("conf_low", way * shifts.min(0)), ("conf_high", way * shifts.max(0)))
+    )
     lowest, highest = found.scale.back(np.array([-np.inf, np.inf]))
     return {
         "conf_low": np.maximum(estimate - np.sqrt(below), lowest),

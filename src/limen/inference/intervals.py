@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtr
 
 from limen._numerics import progress as status
 from limen.errors import LimenError, require_choice, suggestion, warn
+from limen.estimation.degrees_of_freedom import quantile
 from limen.estimation.profile import profile_limits
 from limen.inference.bootstrap import bootstrap
 from limen.results import tables
@@ -56,7 +58,7 @@ def confint(
     """
     require_fit(fit)
     require_choice("method", method, ["profile", "wald", "bootstrap"])
-    tables.normal_quantile(conf_level)
+    quantile(conf_level)
     chosen = _choose(fit, parameters)
     for name in options:
         if method != "bootstrap" or name not in ("n", "seed", "kind", "n_jobs"):
@@ -91,12 +93,12 @@ def _choose(fit: Fit, parameters: Any) -> list[int]:
 
 
 def _wald(fit: Fit, conf_level: float) -> pd.DataFrame:
-    arguments = fit.structure, fit.parameters, fit.std_errors
+    arguments = fit.structure, fit.parameters, fit.std_errors, fit.dfs
     parts = (
         tables.coefficient_table(*arguments, conf_level),
         tables.variance_table(*arguments, {}, conf_level),
     )
-    columns = ["estimate", "std_error", "conf_low", "conf_high"]
+    columns = ["estimate", "std_error", "conf_low", "conf_high", "df"]
     table = pd.DataFrame(np.vstack([part[columns] for part in parts]), columns=columns)
     table.insert(0, "term", fit.structure.names)
     return table
@@ -108,16 +110,24 @@ def _profile(fit: Fit, table: pd.DataFrame, chosen: list[int], conf_level: float
             "A profile starts from the likelihood's maximum, and these estimates are not known to "
             'be at it. Use method="wald", or get a converged fit from limen.fit.'
         )
-    if fit.info.vcov == "robust":
+    if fit.info.vcov in ("robust", "sandwich"):
         raise LimenError(
-            'A profile trusts the model that vcov="robust" doubts. Use method="wald", or '
+            f'A profile trusts the model that vcov="{fit.info.vcov}" doubts. Use method="wald", or '
             'method="bootstrap" with kind="cluster".'
         )
     found, values = fit.require_estimate(), fit.structure.reportable(fit.parameters)
+    adjusted = fit.info.vcov == "adjusted"
     for j in chosen:
         status.report(f"profiling {fit.structure.names[j]}")
         if fit.structure.mixing and j > fit.structure.spans[0].start:
             continue  # the likelihood is too irregular in a distribution's shape
         table.loc[j, "method"] = "profile"
-        if not np.isnan(values[j]):
-            table.loc[j, ["conf_low", "conf_high"]] = profile_limits(found, j, conf_level)
+        if np.isnan(values[j]):
+            continue
+        likelihood, level = found, conf_level
+        if adjusted and j >= fit.structure.n_coefficients and not fit.structure.mixing:
+            likelihood = fit.adjusted
+        elif adjusted and fit.covariance_root is not None:
+            level = chdtr(1, fit.df.deviance(fit.covariance_root[[j]], conf_level))
+        low, high = profile_limits(likelihood, j, level)
+        table.loc[j, ["conf_low", "conf_high"]] = np.fmin(low, values[j]), np.fmax(high, values[j])

@@ -51,6 +51,11 @@ class Integrator(ABC):
     def evaluate(self, theta: Floats) -> Evaluation:
         """The log-likelihood with its gradient and Hessian."""
 
+    @property
+    def cost(self) -> float:
+        """The work of one evaluation, in rows of a model with one random intercept."""
+        return len(self.problem.sample)
+
     def refine(self, theta: Floats, covariance: Floats) -> bool:
         """Become more accurate near `theta`. Returns whether there was anything to do."""
         return False
@@ -70,6 +75,13 @@ class Integrator(ABC):
     def error(self, shift: float) -> float:
         """The error that remains, in standard errors, given how far the last refinement moved."""
         return shift
+
+    def information_changes(
+        self, theta: Floats, information: Floats, points: list[Floats]
+    ) -> list[Floats]:
+        """How the coefficients' `information` at `theta` differs at other variance parameters."""
+        p = len(information)
+        return [-self.evaluate(point).hessian[:p, :p] - information for point in points]
 
     def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
         """The score of each independent cluster, and how many times it counts."""

@@ -65,7 +65,14 @@ def _estimation(fit: Fit) -> list[str]:
     if mixed and math.isfinite(fit.integration_error):
         error = "under 0.001" if fit.integration_error < 1e-3 else f"{fit.integration_error:.1g}"
         sentences.append(f"Its error was estimated to move the estimates by {error} SE.")
-    source = "the cluster-robust sandwich" if info.vcov == "robust" else "the observed information"
+    source = "the observed information"
+    if info.vcov in ("robust", "sandwich"):
+        source = "the cluster-robust sandwich"
+    elif info.vcov == "adjusted" and mixed:
+        source += (
+            ", at the variances that maximise Cox and Reid's adjusted profile likelihood, with "
+            "Satterthwaite's degrees of freedom"
+        )
     return [*sentences, f"Standard errors come from {source}."]
 
 

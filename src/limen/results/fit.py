@@ -17,9 +17,11 @@ from limen._numerics.arrays import Floats, Ints, frozen
 from limen._numerics.seeds import generator
 from limen._numerics.threads import even_chunks, map_chunks
 from limen.errors import LimenError
+from limen.estimation.degrees_of_freedom import NORMAL, DegreesOfFreedom, quantile
 from limen.estimation.estimate import Estimate
+from limen.estimation.few_clusters import adjusted_maximum
+from limen.estimation.limits import Limits, variance_limits
 from limen.estimation.maximum_likelihood import Settings, restore
-from limen.estimation.profile import profile_limits
 from limen.formula import Design, Rows
 from limen.integration.clusters import rescaled
 from limen.integration.problem import Problem
@@ -56,7 +58,7 @@ class Info:
 class Stored:
     """What a model file holds in place of the data that it would be worked out from."""
 
-    limits: dict[int, tuple[float, float]] | None = None
+    limits: Limits | None = None
     overview: dict[str, Any] | None = None
     digest: Digest | None = None
     posterior: Posterior | None = None
@@ -102,6 +104,7 @@ class Fit:
     settings: Settings
     design: Design | None = None  # the data, unless loaded without them
     estimate: Estimate | None = None  # the likelihood, if it was set up with the model
+    df: DegreesOfFreedom = NORMAL
     stored: Stored = NOTHING_STORED
     sources: tuple[str, ...] = ()  # the data's file, which no output may overwrite
 
@@ -140,6 +143,12 @@ class Fit:
         return np.linalg.norm(self.covariance_root, axis=1)
 
     @property
+    def dfs(self) -> Floats:
+        """The degrees of freedom of each of `parameters`."""
+        root = self.covariance_root
+        return np.full(len(self.parameters), np.nan) if root is None else self.df.of(root)
+
+    @property
     def vcov(self) -> pd.DataFrame:
         root, names = self.covariance_root, self.structure.names
         matrix = np.full((len(names),) * 2, np.nan) if root is None else root @ root.T
@@ -148,28 +157,45 @@ class Fit:
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        return tables.coefficient_table(self.structure, self.parameters, self.std_errors)
+        return tables.coefficient_table(self.structure, self.parameters, self.std_errors, self.dfs)
 
     @property
     def variance_components(self) -> pd.DataFrame:
-        return tables.variance_table(self.structure, self.parameters, self.std_errors, self.limits)
+        return tables.variance_table(
+            self.structure, self.parameters, self.std_errors, self.dfs, self.limits
+        )
 
     @property
     def random_effects(self) -> pd.DataFrame:
         return tables.random_effect_table(self.structure, self.posterior)
 
     @cached_property
-    def limits(self) -> dict[int, tuple[float, float]]:
-        """95% profile limits where a Wald interval is useless: on a boundary, or within one
-        standard error of a variance of zero."""
-        if self.estimate is None or self.info.imported or self.structure.mixing:
-            return self.stored.limits or {}
-        values, errors = self.structure.reportable(self.parameters), self.std_errors
-        return {
-            j: profile_limits(self.estimate, j)
-            for j, _, own in self.structure.term_parameters()
-            if not np.isnan(values[j]) and (errors[j] == 0 or (own.is_sd and values[j] < errors[j]))
-        }
+    def adjusted(self) -> Estimate:
+        """The maximum of the likelihood that is adjusted for few clusters."""
+        return adjusted_maximum(self.require_estimate())
+
+    @cached_property
+    def limits(self) -> Limits:
+        """95% limits for the variance parameters whose Wald intervals would mislead."""
+        return self.limits_at(0.95) if self.stored.limits is None else self.stored.limits
+
+    def limits_at(self, conf_level: float) -> Limits:
+        """The same at any level."""
+        adjusted = self.info.vcov == "adjusted"
+        if self.info.imported or self.structure.mixing:
+            return {}
+        if self.estimate or (adjusted and self.has_response):
+            found = self.require_estimate()
+            return variance_limits(found, self.adjusted if adjusted else None, conf_level)
+        ratio, limits = float(quantile(conf_level) / quantile(0.95)) if adjusted else 1.0, {}
+        for j, _, own in self.structure.term_parameters():  # without data, stretch the saved ones
+            if j in self.limits:
+                ends = self.parameters[j] + ratio * (np.array(self.limits[j]) - self.parameters[j])
+                limits[j] = (
+                    max(ends[0], own.domain.low),
+                    min(ends[1], max(own.domain.high, self.limits[j][1])),
+                )
+        return limits
 
     @cached_property
     def overview(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
@@ -85,16 +86,20 @@ def number(value: float) -> str:
 
 def estimates_section(title: str, table: pd.DataFrame, labels: list[str]) -> Section:
     """A table with estimates, standard errors, 95% intervals and perhaps p-values."""
-    rows = []
+    rows, show_df = [], "p_value" in table and np.isfinite(table.get("df", np.nan)).any()
     for row in table.to_dict("records"):
         low, high = row["conf_low"], row["conf_high"]
         interval = "-" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
         cells = [number(row["estimate"]), number(row["std_error"]), interval]
         if (p := row.get("p_value")) is not None:
             cells.append("<0.0001" if p < 1e-4 else "-" if math.isnan(p) else f"{p:.4f}")
+        if show_df:
+            cells.append(
+                f"{df:.1f}" if (df := row["df"]) < 100 else f"{df:.0f}".replace("nan", "-")
+            )
         rows.append([*(str(row[label]) for label in labels), *cells])
     header = [*labels, "estimate", "std. error", "95% interval", *["p"] * ("p_value" in table)]
-    return Section(title, header, rows, len(labels))
+    return Section(title, header + ["df"] * bool(show_df), rows, len(labels))
 
 
 def summarise(fit: Fit) -> Summary:
@@ -150,8 +155,10 @@ def _facts(fit: Fit) -> list[list[str]]:
     facts.append(["Fit", f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.1f}, BIC {fit.bic:.1f}"])
     if info.penalty:
         facts.append(["Penalty", f"normal prior on the scaled coefficients, sd {info.penalty:.3g}"])
-    if info.vcov == "robust":
+    if info.vcov in ("robust", "sandwich"):
         facts.append(["Errors", "cluster-robust (sandwich)"])
+    elif info.vcov == "adjusted" and schema.random:
+        facts.append(["Errors", "adjusted for the number of clusters, with t quantiles"])
     return facts
 
 

@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
 
 from limen._numerics.arrays import Floats
-from limen.errors import LimenError
+from limen.estimation.degrees_of_freedom import quantile, upper_tail
 from limen.model.structure import Structure
 from limen.posterior import Posterior
 
 
-def normal_quantile(conf_level: float) -> float:
-    """How many standard errors a two-sided interval reaches."""
-    if not isinstance(conf_level, int | float | np.number) or not 0 < conf_level < 1:
-        raise LimenError(f"conf_level is {conf_level!r}; it must lie between 0 and 1, like 0.95.")
-    return float(ndtri(0.5 + conf_level / 2))
-
-
 def coefficient_table(
-    structure: Structure, parameters: Floats, std_error: Floats, conf_level: float = 0.95
+    structure: Structure,
+    parameters: Floats,
+    std_error: Floats,
+    df: Floats,
+    conf_level: float = 0.95,
 ) -> pd.DataFrame:
     """Estimates with Wald intervals and p-values; NaN where aliased."""
     p = structure.n_coefficients
     estimate, se = parameters[:p].copy(), std_error[:p].copy()
     estimate[structure.aliased] = se[structure.aliased] = np.nan
-    reach = normal_quantile(conf_level) * se
+    df = np.where(np.isnan(se), np.nan, df[:p])
+    reach = quantile(conf_level, df) * se
     with np.errstate(divide="ignore", invalid="ignore"):
-        p_value = 2 * ndtr(-np.abs(estimate / se))
+        p_value = 2 * upper_tail(np.abs(estimate / se), df)
     return pd.DataFrame(
         {
             "term": list(structure.schema.coefficient_names),
@@ -37,6 +34,7 @@ def coefficient_table(
             "conf_low": estimate - reach,
             "conf_high": estimate + reach,
             "p_value": p_value,
+            "df": df,
         }
     )
 
@@ -45,17 +43,18 @@ def variance_table(
     structure: Structure,
     parameters: Floats,
     std_error: Floats,
+    df: Floats,
     limits: dict[int, tuple[float, float]],
     conf_level: float = 0.95,
 ) -> pd.DataFrame:
     """Wald intervals on each parameter's own scale, except where profile `limits` are given."""
-    z, values, rows = normal_quantile(conf_level), structure.reportable(parameters), []
+    reach, values, rows = quantile(conf_level, df), structure.reportable(parameters), []
     for j, term, own in structure.term_parameters():
         se = std_error[j] if own.domain.is_free(values[j], std_error[j]) else np.nan
-        interval = limits[j] if j in limits else own.domain.wald_interval(values[j], z * se)
-        rows.append((term.label, own.effect, own.kind, values[j], se, *interval))
-    cells = np.array(rows, dtype=object).reshape(-1, 7).T  # by column: pandas converts slowly
-    names = "term", "effect", "parameter", "estimate", "std_error", "conf_low", "conf_high"
+        interval = limits[j] if j in limits else own.domain.wald_interval(values[j], reach[j] * se)
+        rows.append((term.label, own.effect, own.kind, values[j], se, *interval, df[j]))
+    cells = np.array(rows, dtype=object).reshape(-1, 8).T  # by column: pandas converts slowly
+    names = "term", "effect", "parameter", "estimate", "std_error", "conf_low", "conf_high", "df"
     return pd.DataFrame(dict(zip(names, [*cells[:3], *cells[3:].astype(float)], strict=True)))
 
 
@@ -68,7 +67,7 @@ def random_effect_table(structure: Structure, posterior: Posterior) -> pd.DataFr
         order = np.lexsort([*nodes.values.T[::-1], nodes.codes])
         mean, sd, nodes = mean[order].ravel(), sd[order].ravel(), nodes[order]
         levels = np.array(structure.schema.levels(t), dtype=object)[nodes.codes]
-        reach = normal_quantile(0.95) * sd
+        reach = quantile(0.95) * sd
         columns = [
             term.label,
             np.repeat(levels, len(term.effects)),

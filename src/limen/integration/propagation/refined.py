@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 
 from limen._numerics import progress
-from limen._numerics.arrays import Floats
+from limen._numerics.arrays import Floats, inner
 from limen.errors import LimenError
 from limen.integration.clusters import Clusters
 from limen.integration.integrator import Evaluation, Integrator
@@ -112,6 +112,22 @@ class Refined(Integrator):
 
     def error(self, shift: float) -> float:
         return self.remaining
+
+    @property
+    def cost(self) -> float:
+        return len(self.problem.sample) + 25.0 * len(self.plain.sites) * (
+            1 + len(self.problem.terms)
+        )
+
+    def information_changes(
+        self, theta: Floats, information: Floats, points: list[Floats]
+    ) -> list[Floats]:
+        # With the sites held, it is a normal model's: X'TX - X'T S T X.
+        state, solver = self.plain.polish(theta).state, self.plain.solver
+        weighted = state.tilt.covariates * state.precision[:, None]
+        here = inner(weighted, state.conditional.apply(weighted))
+        moved = (solver.condition(point, state.precision, state.pull) for point in points)
+        return [here - inner(weighted, there.apply(weighted)) for there in moved]
 
     def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
         clusters = Clusters.of(self.problem.sample)

@@ -74,6 +74,10 @@ class Quadrature(Integrator):
             return "forward filter" + (" inside adaptive quadrature" if self.outer else "")
         return "nested adaptive quadrature" if self.outer else "adaptive quadrature"
 
+    @property
+    def cost(self) -> float:
+        return len(self.problem.sample) * 5.0 ** (len(self.outer) + self.serial + self.q - 1)
+
     def map_levels(
         self, theta: Floats, work: Callable[[Block, Level], T], finer: float = 0.0
     ) -> list[T]:

@@ -13,6 +13,7 @@ import numpy as np
 from limen._numerics.arrays import Floats
 from limen._version import __version__
 from limen.errors import LimenError, LimitError, damage, require_valid
+from limen.estimation.degrees_of_freedom import DegreesOfFreedom
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty
 from limen.families import FAMILIES, get_link
@@ -104,7 +105,11 @@ def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]
     if (name := manifest["distribution"]) != "normal":
         size = len(archive.array("parameters", "f", None)) - len(archive.floats("null", None, None))
         terms[0] = {"distribution": name, "size": size - 1}
-    return {**manifest, "data": data, "family": "binomial", "terms": terms}
+    info = {**manifest["info"], "vcov": manifest["info"]["vcov"].replace("robust", "sandwich")}
+    if not info["imported"]:
+        info["options"] = {**info["options"], "vcov": info["vcov"]}
+    added = {"family": "binomial", "terms": terms, "df": {"most": None, "forms": False}}
+    return {**manifest, "data": data, "info": info, **added}
 
 
 def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
@@ -152,7 +157,16 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
         sensitivity,
         path,
     )
-    return Fit(structure, parameters, root, info, settings, design, stored=stored)
+    return Fit(
+        structure,
+        parameters,
+        root,
+        info,
+        settings,
+        design,
+        df=_df(manifest["df"], archive, root),
+        stored=stored,
+    )
 
 
 def _structure(manifest: dict[str, Any], archive: Archive) -> Structure:
@@ -166,6 +180,19 @@ def _structure(manifest: dict[str, Any], archive: Archive) -> Structure:
     require_valid(known and len(enclosing) == count, "the nesting")
     family = FAMILIES[manifest["family"]](get_link(manifest["link"]))
     return Structure(schema, family, make_terms(schema.random, manifest["terms"]), null, enclosing)
+
+
+def _df(entry: dict[str, Any], archive: Archive, root: Floats | None) -> DegreesOfFreedom:
+    most = math.inf if entry["most"] is None else float(entry["most"])
+    require_valid(most > 0, "df")
+    if root is None or not entry["forms"]:
+        return DegreesOfFreedom(most)
+    k, levels = root.shape[1], archive.floats("df/levels", None, low=0.0)
+    forms = (
+        archive.floats("df/satterthwaite", None, k, k),
+        archive.floats("df/bounds", len(levels), k, k),
+    )
+    return DegreesOfFreedom(most, *forms, levels, archive.floats("df/unadjusted", k, k))
 
 
 def _info(saved: dict[str, Any]) -> Info:

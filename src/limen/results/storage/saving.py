@@ -52,12 +52,16 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "enclosing": structure.enclosing,
         "info": _without_nan(dataclasses.asdict(fit.info)),
         "covariance": root is not None,
+        "df": _without_nan({"most": fit.df.most, "forms": fit.df.unadjusted is not None}),
         "limits": list(fit.limits),
         "overview": _without_nan(fit.overview),
         "digest": without_hashes(fit.digest),
         "posterior": None,
         "data": pack_design(fit.require_design(), arrays) if data else None,
     }
+    if fit.df.unadjusted is not None:
+        for name in ("satterthwaite", "bounds", "levels", "unadjusted"):
+            arrays[f"df/{name}"] = getattr(fit.df, name)
     if data and fit.settings.penalty:
         arrays["penalised_effects"] = fit.settings.penalty.effects
     if root is not None:
