@@ -22,14 +22,14 @@ from .fitting import fit as fit
 from .inference.bootstrap import bootstrap as bootstrap
 from .inference.comparison import compare as compare
 from .inference.intervals import confint as confint
-from .liability.field import field_correlation as field_correlation
-from .liability.field import response_correlation_matrix as response_correlation_matrix
+from .liability.correlated_binary import simulate_binary as simulate_binary
 from .liability.marginal import conditional_predictor as conditional_predictor
 from .liability.marginal import marginal_predictor as marginal_predictor
 from .liability.marginal import marginal_probability as marginal_probability
 from .liability.pair import Pair as Pair
+from .liability.pair import field_correlation as field_correlation
 from .liability.pair import pair as pair
-from .liability.simulate import simulate_binary as simulate_binary
+from .liability.pair import response_correlation_matrix as response_correlation_matrix
 from .liability.tetrachoric import Tetrachoric as Tetrachoric
 from .liability.tetrachoric import tetrachoric as tetrachoric
 from .liability.tetrachoric_matrix import tetrachoric_matrix as tetrachoric_matrix

@@ -23,7 +23,7 @@ from limen.formula import Design
 from limen.formula.standardised import standardised_effects
 from limen.integration.clusters import rescaled, weight_unit
 from limen.integration.problem import Problem
-from limen.model.structure import Structure, enclosing_terms
+from limen.model.specification import Model, enclosing_terms
 from limen.results.fit import Fit, Info
 from limen.results.reading import count_observations, read_design, source_paths
 from limen.terms import make_terms, with_distribution
@@ -118,7 +118,7 @@ def fit(
         result = fit_design(
             design, chosen, settings, distribution=distribution, vcov=vcov, options=options
         )
-    if result.structure.aliased:
+    if result.model.aliased:
         warn(result.notes[0])
     if not result.converged:
         warn("The optimiser did not converge. Do not rely on this fit; try a simpler model.")
@@ -151,20 +151,20 @@ def fit_design(
         raise explain(error, problem, *context) from None
     df = NORMAL
     if vcov == "adjusted" and problem.random:
-        root, df = adjust(found, adjusted_maximum(found.normal or found))
-        found = replace(found, root=root)
+        root, df = adjust(found, adjusted := adjusted_maximum(found.normal or found))
+        found = replace(found, root=root, adjusted=adjusted)
     elif vcov in ("robust", "sandwich"):
         found = with_robust_covariance(found)
 
     problem, enclosing = found.problem, enclosing_terms(terms, sample)
-    structure = Structure(schema, family, problem.terms, problem.fixed.null, enclosing)
+    model = Model(schema, family, problem.terms, problem.fixed.null, enclosing)
     info = Info(
         loglik=found.loglik * weight_unit(sample),
         n_obs=count_observations(sample),
         converged=found.converged,
         method=found.integrator.description,
         integration_error=found.error,
-        notes=(*_aliasing(structure, sample), *found.notes, *_inexact(found.error)),
+        notes=(*_aliasing(model, sample), *found.notes, *_inexact(found.error)),
         dropped=dict(design.dropped),
         n_dropped=design.n_input - len(sample),
         penalty=settings.penalty.sd if settings.penalty else None,
@@ -172,7 +172,7 @@ def fit_design(
         options=options or {},
     )
     root = problem.jacobian(found.theta) @ found.root
-    return Fit(structure, problem.reported(found.theta), root, info, settings, design, found, df)
+    return Fit(model, problem.reported(found.theta), root, info, settings, design, found, df)
 
 
 def _inexact(error: float) -> list[str]:
@@ -180,13 +180,13 @@ def _inexact(error: float) -> list[str]:
     return [note] if error > 0.1 else []
 
 
-def _aliasing(structure: Structure, sample: Sample) -> list[str]:
+def _aliasing(model: Model, sample: Sample) -> list[str]:
     """One note that gives the reason for each coefficient that is not estimable."""
-    names, reasons = structure.schema.coefficient_names, []
-    if not structure.aliased:
+    names, reasons = model.schema.coefficient_names, []
+    if not model.aliased:
         return []
     size = np.abs(sample.rows.fixed).max(axis=0)
-    for j, column in zip(structure.aliased, structure.null.T, strict=True):
+    for j, column in zip(model.aliased, model.null.T, strict=True):
         others = [names[k] for k in range(j) if abs(column[k]) * size[k] > 1e-7 * size[j]]
         reason = f"is collinear with {', '.join(others)}" if size[j] else "is zero in every row"
         reasons.append(f"{names[j]} {reason}")

@@ -57,8 +57,8 @@ def test_probabilities_and_correlations_match_simulation(kind, link):
     first, second, n = [0, 0, 0, 7], [1, 4, 6, 200], 60_000
     used = sorted({*first, *second})
     rows, rng = fit.encode(data.iloc[used]), np.random.default_rng(1)
-    structure, field = fit.structure, 0.0
-    for term, span, own in zip(structure.terms, structure.spans, rows.terms, strict=True):
+    model, field = fit.model, 0.0
+    for term, span, own in zip(model.terms, model.spans, rows.terms, strict=True):
         field = field + term.draw(fit.parameters[span], own, n, rng)
     eta = (rows.fixed @ fit.coefficients["estimate"].to_numpy())[:, None] + field
     y = rng.random(eta.shape) < INVERSE_LINKS[link](eta)
@@ -221,7 +221,7 @@ def test_marginal_coefficients():
 def test_bootstrap_goes_through_the_same_estimands():
     data, fit = fitted()
     noise = np.random.default_rng(0).normal(size=(200, fit.covariance_root.shape[1]))
-    refits = Bootstrap({"term": fit.structure.names})
+    refits = Bootstrap({"term": fit.model.names})
     refits.parameters = fit.parameters + noise @ fit.covariance_root.T
     refits.fitted = fit.parameters
     draws = [dataclasses.replace(fit, parameters=p).predict().mean() for p in refits.parameters]

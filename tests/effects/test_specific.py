@@ -24,7 +24,7 @@ def posterior_draws(fit, data, n=2500):
     """The rows' linear predictors under probit, by Gibbs sampling with latent liabilities."""
     rows, rng = fit.encode(), np.random.default_rng(0)
     i, j = np.divmod(np.arange(len(rows) ** 2), len(rows))
-    prior = fit.structure.covariance(fit.parameters, rows[i], rows[j]).reshape(len(rows), -1)
+    prior = fit.model.covariance(fit.parameters, rows[i], rows[j]).reshape(len(rows), -1)
     values, vectors = np.linalg.eigh(prior)
     vectors, shrink = vectors[:, values > 1e-9], (values / (1 + values))[values > 1e-9]
     eta, sign = rows.fixed @ fit.parameters[:3], 2 * data.y.to_numpy()[:, None] - 1
@@ -137,7 +137,7 @@ def probabilities_by_gibbs(data, fit, new):
     a, b, sd, reach = fit.parameters
     sites, site = np.unique(data.depth, return_inverse=True)
     places, n, rng = np.append(sites, new), len(sites), np.random.default_rng(0)
-    term = fit.structure.terms[0]
+    term = fit.model.terms[0]
     prior = sd**2 * term.correlation(np.array([sd, reach]), np.abs(places[:, None] - places))
     z, sign = np.eye(n)[site], 2 * data.y.to_numpy()[:, None] - 1
     gain = prior[:, :n] @ np.linalg.inv(prior[:n, :n] + np.diag(1 / z.sum(axis=0)))

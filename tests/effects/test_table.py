@@ -7,7 +7,7 @@ from studies import study
 
 import limen
 from limen.cli import main
-from limen.effects import table
+from limen.effects import average_table as table
 
 
 @pytest.fixture

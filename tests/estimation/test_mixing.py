@@ -150,7 +150,7 @@ def test_correlations(name, link):
 def test_mass_points_cannot_be_bettered():
     data, fit = case("nonparametric", "logit")
     likelihood = joint(fit, data, fit.parameters)[0].sum(axis=1)
-    eta = fit.structure.predictor(fit.parameters, fit.encode())[:, None] + np.linspace(-12, 12, 97)
+    eta = fit.model.predictor(fit.parameters, fit.encode())[:, None] + np.linspace(-12, 12, 97)
     each = INVERSE_LINKS["logit"](eta * (2 * data.y.to_numpy()[:, None] - 1))
     gradient = (each.reshape(150, 6, -1).prod(axis=1) / likelihood[:, None]).mean(axis=0)
     assert gradient.max() < 1.01  # at the nonparametric maximum it is at most one
@@ -172,7 +172,7 @@ def test_degenerate_maxima_are_finite(name, kind):
     ours, usual = limen.avg_predictions(fit).iloc[0], limen.avg_predictions(normal).iloc[0]
     assert ours["estimate"] == pytest.approx(data["y"].mean(), abs=2 * ours["std_error"])
     assert ours["std_error"] == pytest.approx(usual["std_error"], rel=0.25)
-    assert fit.structure.mixing.title in repr(fit)
+    assert fit.model.mixing.title in repr(fit)
 
 
 @pytest.mark.parametrize(("name", "limit"), [("t", 3), ("skew", -0.847)])

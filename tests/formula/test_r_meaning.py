@@ -167,5 +167,5 @@ def test_format_1_keeps_its_reading(i, answer, tmp_path):
     new = DATA.assign(T=DATA.t, pi=DATA.z)[:8]
     for fit in (old, limen.load(tmp_path / "again.limen")):
         assert fit.formula == answer["formula"]
-        assert list(fit.structure.schema.coefficient_names) == answer["names"]
+        assert list(fit.model.schema.coefficient_names) == answer["names"]
         assert_allclose(fit.predict(new), answer["p"], rtol=1e-10)

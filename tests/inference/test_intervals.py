@@ -15,7 +15,7 @@ def deviance_at(fit, j, value):
     integrator, penalty = choose_integrator(problem), fit.estimate.objective.prior
     integrator.evaluate(fit.estimate.theta)
     integrator.refine(fit.estimate.theta, fit.estimate.root @ fit.estimate.root.T)
-    kinds = [name.partition("(")[0] for name in fit.structure.names]
+    kinds = [name.partition("(")[0] for name in fit.model.names]
     ranges = {"sd": (1e-4, 10), "correlation": (-1, 1), "rho": (-0.999, 0.999), "range": (0.01, 50)}
     bounds = np.array([ranges.get(kind, (-20, 20)) for kind in kinds], dtype=float)
     bounds = np.delete(bounds, j, axis=0)
@@ -33,7 +33,7 @@ def check(fit, names=None, conf_level=0.95):
     table = limen.confint(fit, conf_level=conf_level, parameters=names)
     cutoff = stats.chi2.ppf(conf_level, 1)
     for row in table.dropna(subset="estimate").itertuples():
-        j = fit.structure.names.index(row.term)
+        j = fit.model.names.index(row.term)
         assert row.conf_low <= row.estimate <= row.conf_high
         for limit in (row.conf_low, row.conf_high):
             if limit in (0, -1, 1):
@@ -68,7 +68,7 @@ def test_rho():
 @pytest.mark.parametrize("j", [3, 4])
 def test_a_fields_sd_and_range(j):
     fit = fitted("field", groups=30, size=2, trials=6, seed=1)
-    found, row = fit.estimate, limen.confint(fit, parameters=fit.structure.names[j]).iloc[0]
+    found, row = fit.estimate, limen.confint(fit, parameters=fit.model.names[j]).iloc[0]
 
     def loss(rest, limit):
         values = np.insert(rest, j, limit)
@@ -141,5 +141,5 @@ def test_a_slopes_sd_beside_a_perfect_correlation(seed):
     g, x = np.arange(72) // 12, rng.normal(size=72)
     y = 0.5 * x + 2 * rng.normal(size=6)[g] + rng.normal(size=72) > 0
     fit = limen.fit("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g})
-    high = limen.confint(fit, conf_level=0.5, parameters=fit.structure.names[3]).conf_high.item()
+    high = limen.confint(fit, conf_level=0.5, parameters=fit.model.names[3]).conf_high.item()
     assert deviance_at(fit, 3, high) == pytest.approx(stats.chi2.ppf(0.5, 1), abs=0.01)

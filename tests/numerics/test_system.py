@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from limen._numerics.sparse import Stencil, analyse
+from limen._numerics.sparse import SparseRows, analyse
 from limen.errors import LimitError
 from limen.terms.spatial.matern import regress
 from limen.terms.spatial.ordering import earlier_neighbours, maximin_order
@@ -60,8 +60,8 @@ def numbers(rng, size, indices):
     return indices, weights, [rng.random(len(index)) for index in indices[:-1]] + [None]
 
 
-def check(rng, structure, solver):
-    size, indices, options = structure
+def check(rng, model, solver):
+    size, indices, options = model
     indices, weights, precisions = numbers(rng, size, indices)
     system = analyse(size, indices, solver=solver, **options)
     factor = system.factor(weights, precisions)
@@ -117,7 +117,7 @@ def test_a_very_smooth_field_keeps_its_accuracy(range_, solver):
     points, own = options["coordinates"], index[:, :1]
     b, v, _, _ = regress(2.5, range_, points, points, np.where(index == own, -1, index)[:, 1:])
     weight = np.c_[np.ones(m), -b] / np.sqrt(v)[:, None]
-    root = Stencil(index, weight, m).apply(np.eye(m))
+    root = SparseRows(index, weight, m).apply(np.eye(m))
     leverage = (np.linalg.qr(np.vstack([root, np.eye(m)]))[0] ** 2).sum(axis=1)
     system = analyse(m, [index, own], solver=solver, **options)
     factor = system.factor([weight, np.ones((m, 1))], [None, None])

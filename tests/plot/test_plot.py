@@ -53,7 +53,7 @@ def test_the_spread_follows_a_distribution_that_is_not_normal(ax):
     data, formula = study()
     fit = limen.fit(formula, data, distribution="mixture")
     bar = plot.curves(fit, "treated", at={"x": 0}, ax=ax).patches[0]
-    weight, mean, sd = fit.structure.mixing.components(fit.parameters[3:])
+    weight, mean, sd = fit.model.mixing.components(fit.parameters[3:])
     ends = ndtri([bar.get_y(), bar.get_y() + bar.get_height()]) - fit.parameters[0]
     assert ndtr((ends[:, None] - mean) / abs(sd)) @ weight == pytest.approx([0.1, 0.9], abs=0.002)
 

@@ -11,11 +11,11 @@ import limen
 
 def importance_sample(fit, data, new, given=None, draws=400_000):
     """The specific probability at `new`, by weighting prior draws with the data's likelihood."""
-    structure, parameters = fit.structure, fit.parameters
+    model, parameters = fit.model, fit.parameters
     rows, rng = fit.encode(pd.concat([data, new])), np.random.default_rng(0)
     i, j = np.meshgrid(range(len(rows)), range(len(rows)))
-    eta = np.tile(structure.predictor(parameters, rows), (draws, 1))
-    for term, span, at in zip(structure.terms, structure.spans, rows.terms, strict=True):
+    eta = np.tile(model.predictor(parameters, rows), (draws, 1))
+    for term, span, at in zip(model.terms, model.spans, rows.terms, strict=True):
         variances, axes = np.linalg.eigh(term.covariance(parameters[span], at[i], at[j]))
         effect = rng.normal(size=eta.shape) @ (axes * np.sqrt(variances.clip(0))).T
         if given and term.label not in given:
@@ -40,8 +40,8 @@ def test_specific_predictions_average_over_the_exact_posterior(kind, link):
     new = new.assign(top=0, treated=1)
     expected = importance_sample(fit, own, new)
     np.testing.assert_allclose(fit.predict(new, "specific"), expected, atol=0.006)
-    if len(fit.structure.terms) > 1:
-        for term in fit.structure.terms:
+    if len(fit.model.terms) > 1:
+        for term in fit.model.terms:
             expected = importance_sample(fit, own, new, [term.label])
             np.testing.assert_allclose(
                 fit.predict(new, "specific", term.label), expected, atol=0.01

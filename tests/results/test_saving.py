@@ -21,10 +21,10 @@ def assert_same(model, fit, new):
     assert model.summary() == fit.summary()
     for table in ("coefficients", "variance_components", "vcov", "random_effects"):
         pd.testing.assert_frame_equal(getattr(model, table), getattr(fit, table))
-    if fit.structure.terms:
+    if fit.model.terms:
         pd.testing.assert_frame_equal(limen.icc(model), limen.icc(fit))
     asks = [{"target": target} for target in TARGETS]
-    asks += [{"target": "specific", "given": term.label} for term in fit.structure.terms]
+    asks += [{"target": "specific", "given": term.label} for term in fit.model.terms]
     for ask in asks:
         pd.testing.assert_frame_equal(*(limen.predictions(m, new, **ask) for m in (model, fit)))
 
@@ -42,7 +42,7 @@ def assert_default_file_serves_the_population(fit, loaded, new, folder):
         lambda m: limen.avg_comparisons(m, "treated", newdata=new),
         lambda m: limen.avg_slopes(m, "x", newdata=new),
     ]
-    if fit.structure.terms:
+    if fit.model.terms:
         pairs = pd.concat([new, new.assign(t=new.t + 1)]).sort_index()  # every other shares a group
         analyses += [limen.icc, lambda m: limen.correlations(m, pairs[:-1], pairs[1:])]
         for work in (

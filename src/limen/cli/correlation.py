@@ -76,7 +76,7 @@ def run(options: argparse.Namespace) -> None:
 def _with_field(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `pair` when the field's spread is known."""
     from limen.liability import arguments
-    from limen.liability.field import field_correlation
+    from limen.liability.pair import field_correlation
 
     model = {"link": options.link, "error_correlation": options.error_correlation or 0.0}
     for k in "12":

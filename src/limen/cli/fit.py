@@ -55,7 +55,7 @@ def add_parser(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from limen.effects.table import average_effects
+    from limen.effects.average_table import average_effects
     from limen.fitting import fit
     from limen.io import check_output
 

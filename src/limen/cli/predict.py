@@ -48,13 +48,13 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [arguments.model, arguments.data]
     if arguments.output != "-":
         table_writer(arguments.output, inputs=inputs)
-    model = load(arguments.model)
-    schema = model.structure.schema
+    fit = load(arguments.model)
+    schema = fit.model.schema
     values, table = read_with_cells(
         arguments.data, columns=schema.variables, labels=schema.label_columns, fitted=schema.forms
     )
     options = {name: getattr(arguments, name) for name in ("target", "given", "conf_level")}
-    results = predictions(model, values, **options)
+    results = predictions(fit, values, **options)
     for name in _RESULTS:
         if name in table:
             other = f"input_{name}"

@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
     import pandas as pd
 
     from limen.io import table_writer, write_table
-    from limen.liability.simulate import simulate_binary
+    from limen.liability.correlated_binary import simulate_binary
 
     to_file = options.output not in (None, "-")
     if to_file:

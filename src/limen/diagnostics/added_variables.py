@@ -26,11 +26,11 @@ _MOSTLY_BETWEEN = 0.5  # of the predictor's variance
 
 def check_independence(fit: Fit) -> CheckResult:
     """Add each covariate's cluster means. Under independence their coefficients are zero."""
-    sample, structure = fit.require_design().sample, fit.structure
-    found = clusterings(structure, sample)
+    sample, model = fit.require_design().sample, fit.model
+    found = clusterings(model, sample)
     if not found:
         raise DoesNotApply("The model has no clusters of several outcomes.")
-    fixed, p, weight = sample.rows.fixed, structure.n_coefficients, sample.outcome_weights
+    fixed, p, weight = sample.rows.fixed, model.n_coefficients, sample.outcome_weights
     centred = (fixed - fixed.mean(axis=0)).T
     least = 1e-12 * np.einsum("pn,pn->p", centred, centred)  # of a sum of squares that counts
     labels, added, expected, too_few = [], np.empty((len(fixed), 0), order="F"), 0.0, False
@@ -50,7 +50,7 @@ def check_independence(fit: Fit) -> CheckResult:
         # Bartlett's correction, as in a regression with one row for each cluster.
         expected += len(kept) * size / (residual_df + len(kept) / 2 - 1)
         added = np.hstack([added, means[:, kept]])
-        labels += [(structure.terms[t].label, j) for j in kept]
+        labels += [(model.terms[t].label, j) for j in kept]
     if not labels:
         few = "There are too few clusters for the number of covariates."
         raise DoesNotApply(
@@ -62,7 +62,7 @@ def check_independence(fit: Fit) -> CheckResult:
     table = pd.DataFrame(
         {
             "term": [label for label, _ in labels],
-            "covariate": [structure.schema.coefficient_names[j] for _, j in labels],
+            "covariate": [model.schema.coefficient_names[j] for _, j in labels],
             "within": larger.parameters[[j for _, j in labels]],
             "estimate": estimate,
             "std_error": error,
@@ -96,16 +96,16 @@ def _between_rank(fixed: Floats, cluster: Ints) -> int:
 
 def check_link(fit: Fit) -> CheckResult:
     """The square lets the curve be lopsided, and the cube lets its tails change."""
-    sample, structure = fit.require_design().sample, fit.structure
-    rows, p = sample.rows, structure.n_coefficients
-    eta = structure.predictor(fit.parameters, rows)
+    sample, model = fit.require_design().sample, fit.model
+    rows, p = sample.rows, model.n_coefficients
+    eta = model.predictor(fit.parameters, rows)
     z = (eta - eta.mean()) / max(eta.std(), 1e-6) * (eta.std() > 1e-6)
     powers = np.column_stack([z**2, z**3])
     powers = powers[:, new_columns(rows.fixed, powers)]
     if not (k := powers.shape[1]):
         raise DoesNotApply("The covariates take so few values that every link fits them alike.")
     bartlett = 1.0
-    for cluster in clusterings(structure, sample).values():
+    for cluster in clusterings(model, sample).values():
         # A predictor that varies mostly between clusters has only their number to go on.
         share = (np.bincount(cluster, z) ** 2 / np.bincount(cluster)).sum() / len(z)
         if share > _MOSTLY_BETWEEN or len(distinct(cluster, eta)[0]) == cluster.max() + 1:
@@ -121,8 +121,8 @@ def check_link(fit: Fit) -> CheckResult:
     columns = {
         "predictor": eta,
         "observed": sample.successes / sample.trials,
-        "predicted": prediction.probability(structure, fit.parameters, rows, mixture),
-        "flexible": prediction.probability(structure, others, flexible, mixture),
+        "predicted": prediction.probability(model, fit.parameters, rows, mixture),
+        "flexible": prediction.probability(model, others, flexible, mixture),
     }
     bins, weight = quantile_bins(eta.round(10), 12), sample.outcome_weights
     n = np.bincount(bins, weight)

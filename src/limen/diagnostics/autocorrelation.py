@@ -38,15 +38,15 @@ _TIME = re.compile(r"(\b|_)(t|age|(time|visit|wave|period|year|month|week|day|da
 def check_correlation(reference: ReferenceSet) -> CheckResult:
     """Test all the bins together, and also their trend, which is where faults usually show."""
     fit, tables, tests = reference.data.fit, [], []
-    if not fit.structure.terms:
+    if not fit.model.terms:
         raise DoesNotApply("The model has no random terms to say which rows belong together.")
     for pairs in find_neighbours(reference):
         distance, n, weight, correlation = _binned_autocorrelation(reference.data, pairs)
         if len(distance) < 2:
             continue
-        term, scores = fit.structure.terms[pairs.term], reference.scores
+        term, scores = fit.model.terms[pairs.term], reference.scores
         if term.axes:
-            values = fit.parameters[fit.structure.spans[pairs.term]]
+            values = fit.parameters[fit.model.spans[pairs.term]]
             lags = term.nearest_lags(values, distance)
             decay = weight * term.correlation(values, lags)
             own = [decay * distance] + [decay] * all(c.term != pairs.term for c in reference.counts)
@@ -119,7 +119,7 @@ class Neighbours:
 def find_neighbours(reference: ReferenceSet) -> list[Neighbours]:
     """Those for each series and field; failing those, along time within the finest clusters."""
     data, found = reference.data, []
-    for t, term in enumerate(data.fit.structure.terms):
+    for t, term in enumerate(data.fit.model.terms):
         rows = data.sample.rows.terms[t]
         if term.markov:
             found.append(_along(t, f"lag in {term.axes[0]}", rows.codes, rows.values[:, 0]))

@@ -59,7 +59,7 @@ def _binnings(data: Replicates) -> dict[str, tuple[Ints, Floats, list[str]]]:
     frame = data.fit.require_design().data
     count = int(np.clip(data.sample.trials.sum() // _BIN_SIZE, *_BIN_COUNTS))
     found = {OVERALL: _ranges(data.probability.round(12), count)}
-    for name, variable in data.fit.structure.schema.variables.items():
+    for name, variable in data.fit.model.schema.variables.items():
         if not ACTIVE_ROLES & set(variable.roles):
             continue
         column = frame[name].iloc[data.source]

@@ -27,7 +27,7 @@ _SHARES = ["none", "up to 20%", "20 to 40%", "40 to 60%", "60 to 80%", "over 80%
 def check_clusters(reference: ReferenceSet) -> CheckResult:
     """Two tests share the level: the most surprising cluster, and the spread of all the counts."""
     data, counts = reference.data, reference.counts
-    if not data.fit.structure.terms and data.sample.trials.mean() > LEAST_MEAN_SIZE:
+    if not data.fit.model.terms and data.sample.trials.mean() > LEAST_MEAN_SIZE:
         counts = [ClusterCounts.of(data, None, np.arange(len(data.sample)))]
     if not counts:
         raise DoesNotApply("The model has no clusters of several outcomes.")

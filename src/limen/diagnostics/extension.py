@@ -50,14 +50,14 @@ def new_columns(fixed: Floats, columns: Floats) -> list[int]:
 
 def extend(fit: Fit, columns: Floats) -> Extension:
     """Maximise the likelihood again, from the estimates, with more fixed columns."""
-    sample, structure = fit.require_design().sample, fit.structure
+    sample, model = fit.require_design().sample, fit.model
     refuse_sampling_weights(sample)
     if fit.info.imported or not fit.converged:
         raise DoesNotApply("The estimates are not known to be at the likelihood's maximum.")
     base = fit.require_estimate()
     rows = replace(sample.rows, fixed=np.hstack([sample.rows.fixed, columns]))
-    problem = Problem.of(replace(sample, rows=rows), structure.family, structure.terms)
-    coefficients = np.append(fit.parameters[: structure.n_coefficients], 0 * columns[0])
+    problem = Problem.of(replace(sample, rows=rows), model.family, model.terms)
+    coefficients = np.append(fit.parameters[: model.n_coefficients], 0 * columns[0])
     start = np.append(problem.fixed.inverse @ coefficients, base.theta[base.problem.rank :])
     penalty = fit.settings.penalty and fit.settings.penalty.with_columns(
         columns, sample.outcome_weights

@@ -28,9 +28,9 @@ _GRID = np.linspace(-3, 3, 25)
 def check_normality(reference: ReferenceSet) -> CheckResult:
     """Unlike the shape of the shrunken estimates, the scores owe nothing to the assumed normal."""
     fit = reference.data.fit
-    if not fit.structure.terms:
+    if not fit.model.terms:
         raise DoesNotApply("The model has no random effects.")
-    if fit.structure.mixing:
+    if fit.model.mixing:
         raise DoesNotApply("The model does not take the random effects to be normal.")
     counts = [each for each in reference.counts if each.spread.max() > _LEAST_SD]
     if reference.counts and not counts:

@@ -21,7 +21,7 @@ from limen._numerics.whitening import whiten
 from limen.diagnostics.replicates import Replicates
 from limen.families import get_link
 from limen.formula import Sample
-from limen.model.structure import Structure
+from limen.model.specification import Model
 
 _NODES, _WEIGHTS = hermegauss(16)
 _PROBIT = get_link("probit")
@@ -33,11 +33,11 @@ _NEWTON_STEPS = 6  # to the posterior mode
 _REPLICATES_PER_SCORE = 8
 
 
-def clusterings(structure: Structure, sample: Sample) -> dict[int, Ints]:
+def clusterings(model: Model, sample: Sample) -> dict[int, Ints]:
     """Each row's cluster, by term: its group, or else its place or time if outcomes share it."""
     found: dict[int, Ints] = {}
     trials = sample.weighted_trials
-    for t, (term, rows) in enumerate(zip(structure.terms, sample.rows.terms, strict=True)):
+    for t, (term, rows) in enumerate(zip(model.terms, sample.rows.terms, strict=True)):
         grouped = term.spec.group and rows.codes.any()
         cluster = distinct(*([rows.codes] if grouped else rows.values.T))[1]
         sizes = np.bincount(cluster, trials)
@@ -67,22 +67,22 @@ class ClusterCounts:
 
     @classmethod
     def of(cls, data: Replicates, term: int | None, of_row: Ints) -> ClusterCounts:
-        structure, values, rows = data.fit.structure, data.fit.parameters, data.sample.rows
+        model, values, rows = data.fit.model, data.fit.parameters, data.sample.rows
         weight = data.sample.trials
         trials = sum_by(of_row, weight, of_row.max() + 1)
         expected = sum_by(of_row, weight * data.probability, len(trials))
         order = np.lexsort([data.rng.random(len(of_row)), of_row])
         partner = np.empty_like(order)
         partner[np.argsort(of_row, kind="stable")] = order
-        total = structure.variance(values, rows) + structure.link.error_variance
-        shared = structure.covariance(values, rows, rows[partner]) / total
+        total = model.variance(values, rows) + model.link.error_variance
+        shared = model.covariance(values, rows, rows[partner]) / total
         liability = (np.bincount(of_row, weight * shared) / trials).clip(*_CORRELATION_LIMITS)
         centre = ndtri(expected / trials) / np.sqrt(1 - liability)
         spread = np.sqrt(liability / (1 - liability))
         first, totals = starts_of(trials.astype(np.int64) + 1), data.totals(of_row)
         example, case = distinct((totals.astype(np.int64) + first[:-1, None]).ravel())
         cluster, count = example // totals.shape[1], totals.ravel()[example].astype(float)
-        label = "row" if term is None else structure.terms[term].label
+        label = "row" if term is None else model.terms[term].label
         case = case.reshape(totals.shape)
         return cls(term, label, of_row, trials, expected, centre, spread, case, cluster, count)
 
@@ -151,7 +151,7 @@ class ReferenceSet:
 
     @classmethod
     def of(cls, data: Replicates) -> ReferenceSet:
-        found = clusterings(data.fit.structure, data.sample)
+        found = clusterings(data.fit.model, data.sample)
         counts = [ClusterCounts.of(data, t, cluster) for t, cluster in found.items()]
         variances = [each.total(each.hermite[:, 1:2]) for each in counts]
         finest = max(counts, key=lambda each: len(each.trials), default=None)

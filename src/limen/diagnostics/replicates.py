@@ -47,7 +47,7 @@ class Replicates:
         events[:, 0] = sample.successes
         for first in range(1, count, step):
             part = events[:, first : first + step]
-            part.T[:] = fit.structure.simulate(fit.parameters, sample, part.shape[1], rng)
+            part.T[:] = fit.model.simulate(fit.parameters, sample, part.shape[1], rng)
         return cls(fit, sample, source, events, rng)
 
     @cached_property
@@ -55,7 +55,7 @@ class Replicates:
         """Each row's population probability."""
         fit, rows = self.fit, self.sample.rows
         mixture = fit.random_part(rows, "population")
-        chance = prediction.probability(fit.structure, fit.parameters, rows, mixture)
+        chance = prediction.probability(fit.model, fit.parameters, rows, mixture)
         return chance.clip(1e-12, 1 - 1e-12)
 
     def weighted(self, weights: Floats) -> Floats:

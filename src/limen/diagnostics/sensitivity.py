@@ -88,7 +88,7 @@ def sensitivity(
         require_choice("distribution", name, DISTRIBUTIONS)
     own, tables = analyse(fit), []  # faults in the arguments are raised here
     models = [(link, "normal") for link in LINKS]
-    if takes_distribution(fit.structure.terms):
+    if takes_distribution(fit.model.terms):
         models += [
             (fit.link, name) for name in DISTRIBUTIONS[1:] if name in (*wanted, fit.distribution)
         ]
@@ -112,7 +112,7 @@ def sensitivity(
 def _refit(fit: Fit, link: str, distribution: str) -> Fit:
     chosen, info = get_link(link), fit.info
     # The same prior says the same thing only on the scale of the new link's error.
-    scale = (chosen.error_variance / fit.structure.link.error_variance) ** 0.5
+    scale = (chosen.error_variance / fit.model.link.error_variance) ** 0.5
     penalty = fit.settings.penalty and replace(
         fit.settings.penalty, sd=fit.settings.penalty.sd * scale
     )

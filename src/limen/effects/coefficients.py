@@ -69,20 +69,20 @@ def marginal_coefficients(
     """
     require_fit(fit)
     require_population(target)
-    structure, p = fit.structure, fit.structure.n_coefficients
-    own = sum(len(term.parameters) for term in structure.terms)
-    constant = all(term.intercept_only for term in structure.terms)
-    normal = structure.link.normal_errors and len(fit.parameters) == p + own
-    exact = not structure.terms or (normal and constant)
+    model, p = fit.model, fit.model.n_coefficients
+    own = sum(len(term.parameters) for term in model.terms)
+    constant = all(term.intercept_only for term in model.terms)
+    normal = model.link.normal_errors and len(fit.parameters) == p + own
+    exact = not model.terms or (normal and constant)
 
     def attenuated(parameters: Floats) -> Floats:
-        return parameters[:p] / np.sqrt(1 + sum(parameters[s][0] ** 2 for s in structure.spans))
+        return parameters[:p] / np.sqrt(1 + sum(parameters[s][0] ** 2 for s in model.spans))
 
     def table(estimand: Estimand, error: float, undetermined: list[int]) -> pd.DataFrame:
         found = {**infer(fit, [estimand], options), "conditional": fit.parameters[:p]}
-        result = pd.DataFrame({"term": list(structure.schema.coefficient_names), **found})
+        result = pd.DataFrame({"term": list(model.schema.coefficient_names), **found})
         result.iloc[undetermined, 1:-1] = np.nan
-        result.iloc[structure.aliased, 1:] = np.nan
+        result.iloc[model.aliased, 1:] = np.nan
         return result.assign(exact=exact, approximation_error=error, target="population")
 
     whole = by is None or isinstance(by, bool)
@@ -112,14 +112,14 @@ class Projection:
     estimand over rows whose `shares` add up to one."""
 
     def __init__(self, fit: Fit, rows: Rows, shares: Floats) -> None:
-        self.structure = structure = fit.structure
+        self.model = model = fit.model
         self.fit, self.rows, self.shares = fit, rows, shares
-        self.mixture = prediction.random_part(structure, rows, "population", [], None)
+        self.mixture = prediction.random_part(model, rows, "population", [], None)
         self.has_offset, scale = bool(rows.offset.any()), np.sqrt(shares)[:, None]
-        free = np.delete(np.arange(structure.n_coefficients), structure.aliased)
+        free = np.delete(np.arange(model.n_coefficients), model.aliased)
         design = rows.fixed[:, free] * scale
         whitening = whiten(design)
-        self.basis = np.zeros((structure.n_coefficients, whitening.basis.shape[1]))
+        self.basis = np.zeros((model.n_coefficients, whitening.basis.shape[1]))
         self.basis[free] = whitening.basis
         self.weighted = product(design, whitening.basis / len(rows)) * scale
         # No coefficient is determined if its column takes part in a combination that vanishes.
@@ -139,13 +139,13 @@ class Projection:
         """The most that a row's probability from the projection differs from its true one."""
         marginal, *attenuation = self._link_scale(parameters, self.rows).T[:, :, None]
         eta = product(self.rows.fixed, self._project(marginal, *attenuation))
-        cdf = self.structure.link.cdf
+        cdf = self.model.link.cdf
         return float(np.abs(cdf(eta + self._offset(*attenuation)) - cdf(marginal)).max())
 
     def _link_scale(self, parameters: Floats, rows: Rows) -> Floats:
         """The link of each row's probability and, if there is an offset, its slope in `eta`."""
-        link = self.structure.link
-        found = prediction.averages(self.structure, parameters, rows, self.mixture, self.has_offset)
+        link = self.model.link
+        found = prediction.averages(self.model, parameters, rows, self.mixture, self.has_offset)
         marginal = link.quantile_of_tails(np.maximum(found.p, 1e-300), np.maximum(found.q, 1e-300))
         slope = [found.first / link.pdf(marginal)] if self.has_offset else []
         return np.column_stack([marginal, *slope])

@@ -165,7 +165,7 @@ def slope_contrasts(data: AnalysisData, variables: Any, weights: Any = None) -> 
     """A derivative in each variable that has one, and differences in the rest."""
     wanted = []
     for name, asked in choose_variables(data, variables).items():
-        variable = data.fit.structure.schema.variables[name]
+        variable = data.fit.model.schema.variables[name]
         if variable.kind == "factor" or variable.values:
             wanted += contrasts(data, name, asked, "-", weights)
         elif asked is None:

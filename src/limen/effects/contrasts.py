@@ -55,7 +55,7 @@ class Scenario:
     def recode(self, data: AnalysisData, part: slice | Ints) -> tuple[Rows, tuple[str, ...]]:
         """The rows with only those fixed columns that may change, and the columns' names."""
         assert self.name is not None
-        schema, n = data.fit.structure.schema, len(data.rows.offset[part])
+        schema, n = data.fit.model.schema, len(data.rows.offset[part])
         formula, needed = _involving(schema.parsed, self.name)
         # A slope's steps are too short to reach another group.
         given = data.given if self.width is None else ()
@@ -84,7 +84,7 @@ def in_turn(
     data: AnalysisData, scenarios: Iterable[Scenario], part: slice | Ints
 ) -> Iterator[Rows]:
     """Some rows under each scenario. They share one design, which the next overwrites."""
-    base, structure = data.rows[part], data.fit.structure
+    base, model = data.rows[part], data.fit.model
     fixed, changed = None, list[int]()
     for scenario in scenarios:
         if scenario.name is None:
@@ -92,7 +92,7 @@ def in_turn(
             continue
         rows, names = scenario.recode(data, part)
         fixed = base.fixed.copy(order="F") if fixed is None else fixed
-        restored, changed = changed, list(map(structure.schema.coefficient_names.index, names))
+        restored, changed = changed, list(map(model.schema.coefficient_names.index, names))
         for j in set(restored) - set(changed):
             fixed[:, j] = base.fixed[:, j]
         for j, column in zip(changed, rows.fixed.T, strict=True):
@@ -139,7 +139,7 @@ class Contrast:
 
 def choose_variables(data: AnalysisData, variables: Any) -> dict[str, Any]:
     """The variables to change, each with what was asked of it, or None for the default."""
-    known = data.fit.structure.schema.variables
+    known = data.fit.model.schema.variables
     usual = predictors(data.fit)
     if variables is None:
         variables = usual
@@ -158,7 +158,7 @@ def choose_variables(data: AnalysisData, variables: Any) -> dict[str, Any]:
 
 def contrasts(data: AnalysisData, name: str, asked: Any, sign: str, weights: Any) -> list[Contrast]:
     """The contrasts of one variable. `sign` joins the two values in their labels."""
-    variable = data.fit.structure.schema.variables[name]
+    variable = data.fit.model.schema.variables[name]
     if pd.api.types.is_list_like(asked):
         if len(asked := list(asked)) < 2:
             raise LimenError(f"Give two or more values of {name!r} to compare, not {asked!r}.")
@@ -195,7 +195,7 @@ def contrasts(data: AnalysisData, name: str, asked: Any, sign: str, weights: Any
 
 
 def _value(data: AnalysisData, name: str, value: Any) -> Column:
-    storage = data.fit.structure.schema.variables[name].storage
+    storage = data.fit.model.schema.variables[name].storage
     column = read_as(name, pd.Series([value]), storage, 1)
     if missing(column) is not None:
         raise LimenError(f"A value of {name!r} to compare is missing: {value!r}.")
@@ -228,7 +228,7 @@ def derivative(data: AnalysisData, name: str) -> Contrast:
         ends = _columns(data, name, 0 * x, near) + _columns(data, name, -x, near)
         near = near[(np.isnan(ends) > np.isnan(_columns(data, name, x, near))).any(axis=1)]
         step[near] = _STEP * x[near]  # the formula ends at zero, so no step is too small
-    if _may_jump(fit.structure.schema.parsed, name):
+    if _may_jump(fit.model.schema.parsed, name):
         step = _clear_of_jumps(data, name, x, step)
     low, high = x - step, x + step
     width = high - low

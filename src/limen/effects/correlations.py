@@ -68,14 +68,14 @@ def correlations(
     """
     require_fit(fit)
     require_population(target)
-    structure, (rows, others) = fit.structure, _encode_together(fit, rows1, rows2)
+    model, (rows, others) = fit.model, _encode_together(fit, rows1, rows2)
 
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    fitted = between_rows(structure, fit.parameters, rows, others)
+    fitted = between_rows(model, fit.parameters, rows, others)
 
     def estimand(parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
         same = parameters is fit.parameters
-        found = fitted if same else between_rows(structure, parameters, rows, others)
+        found = fitted if same else between_rows(model, parameters, rows, others)
         three = np.column_stack(found[:3])
         for start, stop in itertools.pairwise(even_chunks(len(rows), _PAIRS)):
             sides = rows[start:stop], others[start:stop]
@@ -102,7 +102,7 @@ def pair_jacobians(fit: Fit, parameters: Floats, root: Floats, *sides: Rows) -> 
     """On each scale, the Jacobian of each pair's correlation."""
 
     def three(at: Floats, one: Rows, two: Rows) -> Floats:
-        return np.column_stack(between_rows(fit.structure, at, one, two)[:3])
+        return np.column_stack(between_rows(fit.model, at, one, two)[:3])
 
     return row_jacobians(fit, three, parameters, root, *sides)
 
@@ -121,7 +121,7 @@ def correlation_estimates(fit: Fit, three: Floats, jacobians: Iterable[Floats] |
 
 def _correlation_scale(fit: Fit) -> Scale:
     """Fisher's scale, cut off at zero if the model's terms cannot correlate rows negatively."""
-    terms = fit.structure.terms
+    terms = fit.model.terms
     signed = any(term.signed for term in terms)
     return FISHER if signed else delta.POSITIVE_FISHER
 
@@ -137,7 +137,7 @@ def attainable(low: Floats, high: Floats) -> dict[str, Floats]:
 
 def _encode_together(fit: Fit, *sides: Any) -> tuple[Rows, Rows]:
     """One encoding for both, so that an unseen label gets one code."""
-    schema, frames = fit.structure.schema, []
+    schema, frames = fit.model.schema, []
     for name, side in zip(("rows1", "rows2"), sides, strict=True):
         frame = _frame(fit, name, side)
         schema.read(frame)  # each side must have the predictors

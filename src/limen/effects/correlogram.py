@@ -86,7 +86,7 @@ def correlogram(
     """
     require_fit(fit)
     require_population(target)
-    if not fit.structure.terms:
+    if not fit.model.terms:
         raise LimenError("This model has no random terms, so nothing says which rows to pair.")
     data = AnalysisData.of(fit, newdata)
     sample, times = pairable(data, time)
@@ -107,7 +107,7 @@ def _table(
     fit: Fit, sample: Sample, classes: list[PairClass], options: IntervalOptions
 ) -> pd.DataFrame:
     mixture = fit.random_part(sample.rows, "population")
-    p, q, *_ = prediction.averages(fit.structure, fit.parameters, sample.rows, mixture)
+    p, q, *_ = prediction.averages(fit.model, fit.parameters, sample.rows, mixture)
     every, many, few = (
         _Pooled.of(sample, classes, most) for most in (None, _FOR_VALUES, _FOR_GRADIENTS)
     )
@@ -116,7 +116,7 @@ def _table(
 
     def means(parameters: Floats) -> Floats:
         """Each class's three correlations, then its attainable bounds."""
-        found = between_rows(fit.structure, parameters, *many.sides)
+        found = between_rows(fit.model, parameters, *many.sides)
         return many.means(np.column_stack([*found[:3], *found.margins.correlation_bounds()]))
 
     fitted = means(fit.parameters)
@@ -189,7 +189,7 @@ def pairable(data: AnalysisData, time: Any) -> tuple[Sample, Floats | None]:
     times = None if time is None else _times(data, time)
     if data.fitted:
         return data.fit.require_design().sample, times
-    for term, rows in zip(data.fit.structure.terms, data.rows.terms, strict=True):
+    for term, rows in zip(data.fit.model.terms, data.rows.terms, strict=True):
         lacking = (rows.codes == UNKNOWN_GROUP) | np.isnan(rows.values).any(axis=1)
         if (lacking := lacking & data.complete).any():
             raise DataError(
@@ -203,10 +203,10 @@ def pair_classes(
     fit: Fit, sample: Sample, term: Any, times: Floats | None, bins: Any
 ) -> list[PairClass]:
     """The classes of `correlogram` among some rows."""
-    structure, rows, chosen = fit.structure, sample.rows.terms, fit.structure.find_terms(term)
+    model, rows, chosen = fit.model, sample.rows.terms, fit.model.find_terms(term)
     classes: list[PairClass] = []
-    for label, t in cluster_levels(structure).items():
-        own, span = structure.terms[t], structure.spans[t]
+    for label, t in cluster_levels(model).items():
+        own, span = model.terms[t], model.spans[t]
         if t not in chosen:
             continue
         if own.axes:
@@ -217,15 +217,15 @@ def pair_classes(
             classes += _binned(label, pairs, distance, bins, reach)
             continue
         pairs = list_pairs(sample, rows[t].codes, None if times is None else times[:, None])
-        for s, inner in enumerate(structure.terms):
-            within = t in structure.enclosing[s] and s not in structure.enclosing[t]
+        for s, inner in enumerate(model.terms):
+            within = t in model.enclosing[s] and s not in model.enclosing[t]
             if within and not inner.axes:
                 pairs = pairs[rows[s].codes[pairs.first] != rows[s].codes[pairs.second]]
         if times is None:
             classes.append(PairClass(label, np.nan, pairs))
         else:
             classes += _binned(label, pairs, np.abs(times[pairs.first] - times[pairs.second]), bins)
-    if term is None and all(not own.axes for own in structure.terms) and times is None:
+    if term is None and all(not own.axes for own in model.terms) and times is None:
         pairs = list_pairs(sample, np.zeros(len(sample), dtype=np.int64))
         apart = np.all([r.codes[pairs.first] != r.codes[pairs.second] for r in rows], axis=0)
         classes.append(PairClass(BETWEEN, np.nan, pairs[apart]))

@@ -52,7 +52,7 @@ class RowPredictions:
     def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
         def work(part: slice) -> Estimates:
             (found,) = self.target.evaluate(parameters, root, [self.data.rows[part]])
-            p, scale = found.averages.p, link_scale(self.data.fit.structure.link)
+            p, scale = found.averages.p, link_scale(self.data.fit.model.link)
             if root is None:
                 return Estimates(p, scale)
             if not self.target.terms:
@@ -161,12 +161,12 @@ class AverageSlopes:
     @staticmethod
     def takes(target: Target, contrast: Contrast) -> bool:
         """Only whole rows show whether a change leaves what aliased columns determine."""
-        structure = target.fit.structure
-        roles = structure.schema.variables[contrast.term].roles
-        return contrast.is_slope and not ("slope" in roles or structure.aliased or target.terms)
+        model = target.fit.model
+        roles = model.schema.variables[contrast.term].roles
+        return contrast.is_slope and not ("slope" in roles or model.aliased or target.terms)
 
     def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
-        size, position = len(self.grouping), self.data.fit.structure.schema.coefficient_names.index
+        size, position = len(self.grouping), self.data.fit.model.schema.coefficient_names.index
 
         def work(part: slice | Ints, shares: Floats, groups: Ints) -> Floats:
             (rate,) = self.target.evaluate(parameters, root, [self.data.rows[part]], rate=True)

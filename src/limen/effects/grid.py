@@ -55,7 +55,7 @@ def datagrid(
     """
     require_fit(fit)
     require_choice("grid_type", grid_type, ["mean_or_mode", "balanced", "counterfactual"])
-    variables, whole = fit.structure.schema.variables, grid_type == "counterfactual"
+    variables, whole = fit.model.schema.variables, grid_type == "counterfactual"
     others = [n for n, v in variables.items() if n not in values and ACTIVE_ROLES & set(v.roles)]
     needs_data = others or whole or any(map(callable, values.values()))
     data = AnalysisData.of(fit, newdata) if needs_data else None
@@ -85,7 +85,7 @@ def datagrid(
 
 
 def _typical(data: AnalysisData, name: str, weights: Any, every_level: bool) -> pd.Series:
-    column, variable = data.variable(name), data.fit.structure.schema.variables[name]
+    column, variable = data.variable(name), data.fit.model.schema.variables[name]
     used = np.flatnonzero(weights > 0)
     if variable.kind == "factor" or variable.values or isinstance(column, Labels):
         keys = (column.codes if isinstance(column, Labels) else column)[used]
@@ -140,25 +140,25 @@ class AnalysisData:
             design = fit.require_design()
             return cls(fit, design.data, design.sample.rows, True, given)
         frame = read_frame(fit, newdata)
-        rows = fit.structure.schema.encode(frame)
+        rows = fit.model.schema.encode(frame)
         if given:
-            check_places(fit.structure, fit.posterior, frame, rows, given)
+            check_places(fit.model, fit.posterior, frame, rows, given)
         return cls(fit, frame, rows, False, given)
 
     @cached_property
     def _found(self) -> dict[str, pd.Series]:
-        return find_columns(self.frame, list(self.fit.structure.schema.variables))
+        return find_columns(self.frame, list(self.fit.model.schema.variables))
 
     def variable(self, name: str) -> Column:
         """A variable as the formula reads it; all missing if the rows lack it."""
         if name not in self._read:
-            storage = self.fit.structure.schema.variables[name].storage
+            storage = self.fit.model.schema.variables[name].storage
             self._read[name] = read_as(name, self._found.get(name), storage, len(self.rows))
         return self._read[name]
 
     def places_rows(self, name: str) -> bool:
         """Whether a variable is a group, time or coordinate of a term that is conditioned on."""
-        return any(name in self.fit.structure.schema.parsed.random[t].places for t in self.given)
+        return any(name in self.fit.model.schema.parsed.random[t].places for t in self.given)
 
     def numbers(self, name: str) -> Floats:
         """A variable that is not a factor; a date, in days."""
@@ -170,7 +170,7 @@ class AnalysisData:
         """The rows that have every value that a probability needs."""
         if self.fitted:
             return np.ones(len(self.rows), dtype=bool)
-        terms = zip(self.fit.structure.terms, self.rows.terms, strict=True)
+        terms = zip(self.fit.model.terms, self.rows.terms, strict=True)
         parts = [self.rows.fixed, self.rows.offset[:, None], *(t.design(r) for t, r in terms)]
         return ~np.any([np.isnan(part).any(axis=1) for part in parts], axis=0)
 
@@ -252,13 +252,13 @@ class AnalysisData:
 
 def predictors(fit: Fit) -> list[str]:
     """The variables that have a coefficient or a random slope."""
-    variables = fit.structure.schema.variables
+    variables = fit.model.schema.variables
     return [name for name, v in variables.items() if {"fixed", "slope"} & set(v.roles)]
 
 
 def read_frame(fit: Fit, newdata: Any) -> pd.DataFrame:
     """All the columns of a frame or file, with the model's labels kept as text."""
-    schema = fit.structure.schema
+    schema = fit.model.schema
     return read_table(newdata, labels=schema.label_columns, fitted=schema.forms)
 
 

@@ -67,7 +67,7 @@ def icc(
     """
     require_fit(fit)
     require_population(target)
-    if not fit.structure.terms:
+    if not fit.model.terms:
         raise LimenError("This model has no random terms, so it has no intraclass correlation.")
     number = isinstance(probability, int | float | np.number)
     if probability is not None and not (number and 0 < probability < 1):
@@ -89,9 +89,9 @@ def _icc(
     options: IntervalOptions,
 ) -> pd.DataFrame:
     """Over some rows with their shares; by default, those that were fitted."""
-    structure, link = fit.structure, fit.structure.link
+    model, link = fit.model, fit.model.link
     if summary:
-        basis = summarise_rows(structure, fit.parameters, *summary)
+        basis = summarise_rows(model, fit.parameters, *summary)
     else:
         basis = {**fit.overview["basis"], "population": fit.overview["population_probability"]}
     centre, gradient = link.quantile(basis["population"]), np.array(basis["probability_gradient"])
@@ -100,7 +100,7 @@ def _icc(
         if probability is not None:
             return probability
         if summary and options.draws is not None:
-            return summarise_rows(structure, parameters, *summary)["population"]
+            return summarise_rows(model, parameters, *summary)["population"]
         moved = gradient != 0  # to first order, which is all that the delta method asks
         change = gradient[moved] @ (parameters[moved] - fit.parameters[moved])
         return (
@@ -108,12 +108,12 @@ def _icc(
         )
 
     def correlation(parameters: Floats) -> Floats:
-        variances = average_variances(structure, parameters, basis["effect_moments"])
-        found = within_clusters(structure, parameters, variances, prevalence(parameters))
+        variances = average_variances(model, parameters, basis["effect_moments"])
+        found = within_clusters(model, parameters, variances, prevalence(parameters))
         return np.column_stack([found.liability, found.response]).ravel()
 
     found = infer(fit, [numerical(fit, correlation, LOGIT)], options, boundary=True)
-    levels, p = list(cluster_levels(structure)), np.array(prevalence(fit.parameters))
+    levels, p = list(cluster_levels(model)), np.array(prevalence(fit.parameters))
     lowest = float(Margins(p, 1 - p, p, 1 - p).correlation_bounds()[0])
     return pd.DataFrame(
         {

@@ -81,7 +81,7 @@ def predictions(
     grouping = data.grouping_if(by, weights)
     estimand: Estimand = RowPredictions(data, chosen)
     if grouping is not None:
-        scale = link_scale(fit.structure.link)
+        scale = link_scale(fit.model.link)
         estimand = GroupAverages(data, chosen, [[OBSERVED]], level, scale, grouping)
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     found = infer(fit, [estimand], options, conditional=bool(chosen.terms), threshold=exceedance)

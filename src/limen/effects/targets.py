@@ -16,7 +16,7 @@ from limen.errors import LimenError
 from limen.formula import Rows, TermRows
 from limen.inference.delta import LinkMoments
 from limen.model import prediction
-from limen.posterior import GaussianPosterior, Mixture, Posterior
+from limen.posterior import GaussianPosterior, Posterior, RowMixtures
 from limen.posterior.error import Loadings, PosteriorError
 from limen.results.fit import Fit
 from limen.terms.base import Interpolation
@@ -53,7 +53,7 @@ class Target:
     @classmethod
     def of(cls, fit: Fit, target: str, given: str | Iterable[str] | None) -> Target:
         prediction.check_target(target, given)
-        return cls(fit, target, fit.structure.find_terms(given) if target == "specific" else [])
+        return cls(fit, target, fit.model.find_terms(given) if target == "specific" else [])
 
     def map_chunks(self, n: int, work: Callable[[slice], T], least: int = 1) -> Iterator[T]:
         """Do some work on each run of `n` rows, a few runs at a time to keep memory modest."""
@@ -76,7 +76,7 @@ class Target:
         """Versions of some rows, one at a time. A target that conditions takes no `root` but the
         fit's own, along which the posterior's sensitivity is known."""
         fit, last = self.fit, None
-        sloped = any(fit.structure.terms[t].effects != ("Intercept",) for t in self.terms)
+        sloped = any(fit.model.terms[t].effects != ("Intercept",) for t in self.terms)
         for rows in versions:
             links, moved = dict(last.links) if last else {}, False
             for t in self.terms if len(rows) else ():
@@ -86,9 +86,9 @@ class Target:
                 mixture = fit.posterior.linked_mixture(len(rows), rows.terms, links)
             elif not last:
                 plain = "typical" if self.name == "typical" else "population"
-                mixture = prediction.random_part(fit.structure, rows, plain, [], None)
+                mixture = prediction.random_part(fit.model, rows, plain, [], None)
             gradient = root is not None
-            averages = prediction.averages(fit.structure, parameters, rows, mixture, gradient, rate)
+            averages = prediction.averages(fit.model, parameters, rows, mixture, gradient, rate)
             yield (last := RowProbabilities(fit, root, rows, links, mixture, averages))
 
 
@@ -100,14 +100,14 @@ class RowProbabilities:
     root: Floats | None  # of the parameters' covariance
     rows: Rows
     links: dict[int, Interpolation]  # how each term that is conditioned on depends on its nodes
-    mixture: Mixture
+    mixture: RowMixtures
     averages: prediction.Averages
 
     def places(self, t: int, at: Ints | slice = slice(None)) -> Floats:
         return _places(self.fit, self.rows.terms[t][at], t)
 
     def design(self, t: int) -> Floats:
-        return self.fit.structure.terms[t].design(self.rows.terms[t])
+        return self.fit.model.terms[t].design(self.rows.terms[t])
 
     def jacobian(self) -> Floats:
         """The Jacobian of each row's probability."""
@@ -127,19 +127,19 @@ class RowProbabilities:
         """The Jacobian of each known term's posterior mean. It undoes part of the coefficients'."""
         for t, link in self.links.items():
             nodes = self.fit.posterior_sensitivity[t]
-            at_rows = link.stencil.apply(nodes.reshape(len(nodes), -1))
+            at_rows = link.sparse_rows.apply(nodes.reshape(len(nodes), -1))
             yield np.einsum("na,nak->nk", self.design(t), at_rows.reshape(-1, *nodes.shape[1:]))
 
     def link_moments(self) -> LinkMoments:
         """The posterior moments of the link of the probability, where a row has a known term."""
-        fit, mixture, link = self.fit, self.mixture, self.fit.structure.link
+        fit, mixture, link = self.fit, self.mixture, self.fit.model.link
         mean, variance = mixture.moments()
         away, sd = mixture.mean - mean[mixture.row], np.sqrt(variance)
         skew = np.nan_to_num(mixture.average(away**3 + 3 * away * mixture.variance) / sd**3)
 
         def at(known_sum: Floats, gradient: bool = False) -> prediction.Averages:
             held = replace(prediction.at_zero(mixture.known), mean=known_sum)
-            return prediction.averages(fit.structure, fit.parameters, self.rows, held, gradient)
+            return prediction.averages(fit.model, fit.parameters, self.rows, held, gradient)
 
         # With the other terms averaged, the link is nearly linear in the known ones: take the
         # parabola `middle + b z + c z^2` in their standardised sum.
@@ -217,7 +217,7 @@ def _linear_error(found: RowProbabilities, slope: Floats, smoothed: list[int]) -
         loading = slope * np.sqrt(link.residual) * posterior.values[t][0]
         at = np.flatnonzero((link.residual > _AT_A_NODE) & (np.abs(loading) > 0))
         if t not in smoothed:
-            keys = found.places(t, at), link.stencil.index[at], link.stencil.weight[at]
+            keys = found.places(t, at), link.sparse_rows.index[at], link.sparse_rows.weight[at]
             between[t] = Loadings.of_rows(at, n, loading[at], np.hstack(keys))
     sums = posterior.loadings(found.links, {t: found.design(t) for t in found.links})
     latents = summing(sums.index, posterior.latents.size).T
@@ -252,9 +252,9 @@ def _normal_posterior(fit: Fit) -> tuple[GaussianPosterior, Floats]:
 
 def _from_information(fit: Fit) -> GaussianPosterior:
     """Quadrature keeps no covariances between nodes; the rows' information supplies them."""
-    posterior, structure = fit.posterior, fit.structure
+    posterior, model = fit.posterior, fit.model
     arguments = posterior.terms, posterior.values, posterior.nodes
-    if [(term.independent_nodes, len(term.effects)) for term in structure.terms] == [(True, 1)]:
+    if [(term.independent_nodes, len(term.effects)) for term in model.terms] == [(True, 1)]:
         nothing = np.zeros(1)  # the groups are independent, as in the prior
         sites = [np.zeros(1, dtype=np.int64)], [np.ones((1, 1))]
         return GaussianPosterior.of_sites(*arguments, *sites, nothing, nothing)
@@ -264,13 +264,15 @@ def _from_information(fit: Fit) -> GaussianPosterior:
             "Save it with data=True, or fit it again."
         )
     sample = fit.design.sample
-    eta, nodes, designs = structure.predictor(fit.parameters, sample.rows), [], []
-    for t, (term, rows) in enumerate(zip(structure.terms, sample.rows.terms, strict=True)):
-        stencil = posterior.interpolate(sample.rows.terms, t).stencil
-        nodes.append(stencil.index[np.arange(len(eta)), np.abs(stencil.weight).argmax(axis=1)])
+    eta, nodes, designs = model.predictor(fit.parameters, sample.rows), [], []
+    for t, (term, rows) in enumerate(zip(model.terms, sample.rows.terms, strict=True)):
+        sparse_rows = posterior.interpolate(sample.rows.terms, t).sparse_rows
+        nodes.append(
+            sparse_rows.index[np.arange(len(eta)), np.abs(sparse_rows.weight).argmax(axis=1)]
+        )
         designs.append(term.design(rows))
         eta += np.einsum("na,na->n", designs[t], posterior.means(t)[nodes[t]])
-    p, q, density = structure.link.average_tails(eta, 0.0, 1)
+    p, q, density = model.link.average_tails(eta, 0.0, 1)
     copies = 1.0 if sample.cluster_weights is None else sample.cluster_weights
     precision = sample.outcome_weights / copies * density**2 / np.maximum(p * q, 1e-300)
     return GaussianPosterior.of_sites(*arguments, nodes, designs, precision, np.zeros(len(eta)))

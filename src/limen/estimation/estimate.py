@@ -36,6 +36,7 @@ class Estimate:
     error: float
     notes: tuple[str, ...]
     hessian: Floats  # of the objective, a short step from `theta`
+    adjusted: Estimate | None = None  # the maximum of the likelihood adjusted for few clusters
     normal: Estimate | None = None  # the same model's with normal effects, if these are not
 
     @property

@@ -15,7 +15,7 @@ from limen.estimation.penalty import Objective, Penalty
 from limen.estimation.start import starting_values
 from limen.integration.choice import METHODS, SOLVERS, choose_integrator
 from limen.integration.problem import Problem
-from limen.integration.quadrature.mixed import MixtureQuadrature
+from limen.integration.quadrature.normal_mixture import MixtureQuadrature
 from limen.terms import with_distribution
 
 

@@ -18,8 +18,8 @@ from limen.estimation.identification import check_finite
 from limen.estimation.newton import Point, maximise
 from limen.estimation.penalty import Objective, Penalty
 from limen.integration.integrator import Evaluation
-from limen.integration.quadrature.mixed import MixtureQuadrature
-from limen.terms.distributions import MOST_POINTS, Components, MassPoints
+from limen.integration.quadrature.normal_mixture import MixtureQuadrature
+from limen.terms.distributions import MOST_POINTS, MassPoints, NormalMixture
 
 _LARGE = 20_000  # rows, past which a crawl among shapes that fit alike is cut short
 _WORTHWHILE = 0.01  # the gain in log-likelihood for which a point is added
@@ -81,7 +81,7 @@ def _add_points(
         grid = np.linspace(-1, 1, 25)
         grid = (3 * sd + 0.5 * unit) * grid + 2 * unit * grid**9
         places = np.append(mean, grid)
-        logs = integrator.log_likelihoods(theta, Components(places, places, 0 * places))
+        logs = integrator.log_likelihoods(theta, NormalMixture(places, places, 0 * places))
         current = np.logaddexp.reduce(logs[: len(mean)] + np.log(weight)[:, None], axis=0)
         excess = np.expm1(np.minimum(logs[len(mean) :] - current, 300))
         shares = np.geomspace(0.2, 0.5 / copies.sum(), 8)

@@ -116,13 +116,13 @@ def _plan(fit: Fit, kind: str, seed: Any) -> Refit:
     entropy = int(generator(seed).integers(2**63))
     found = fit.require_estimate()
     problem = found.problem
-    if list(problem.fixed.aliased) != fit.structure.aliased:
+    if list(problem.fixed.aliased) != fit.model.aliased:
         raise LimenError("These data do not determine every coefficient, so cannot be refitted.")
     # Refits keep the fit's integrator, though a new sample might tip the automatic choice.
     settings = replace(fit.settings, method=found.integrator.name)
     draw: NewResponses | NewClusters
     if kind == "parametric":
-        draw = NewResponses.of(problem, fit.structure, fit.parameters)
+        draw = NewResponses.of(problem, fit.model, fit.parameters)
     else:
         draw = NewClusters.of(problem, by_weight=settings.method != "propagation")
     vague = min(3 * float(np.linalg.norm(found.root[: problem.rank])), 3.0)
@@ -131,7 +131,7 @@ def _plan(fit: Fit, kind: str, seed: Any) -> Refit:
 
 def _table(fit: Fit, draws: Floats, conf_level: float) -> pd.DataFrame:
     rows, tail = [], (1 - conf_level) / 2
-    columns = np.array([fit.structure.reportable(draw) for draw in draws]).T
+    columns = np.array([fit.model.reportable(draw) for draw in draws]).T
     for column in columns:
         values = np.sort(column[~np.isnan(column)])
         if len(values) < 2:
@@ -142,6 +142,6 @@ def _table(fit: Fit, draws: Floats, conf_level: float) -> pd.DataFrame:
         spread = values.std(ddof=1) if np.isfinite(values).all() else np.inf
         rows.append((spread, values[k - 1], values[-k]))
     table = pd.DataFrame(rows, columns=["std_error", "conf_low", "conf_high"], dtype=float)
-    table.insert(0, "estimate", fit.structure.reportable(fit.parameters))
-    table.insert(0, "term", fit.structure.names)
+    table.insert(0, "estimate", fit.model.reportable(fit.parameters))
+    table.insert(0, "term", fit.model.names)
     return table

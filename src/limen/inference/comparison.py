@@ -111,10 +111,10 @@ def _test(large: Fit, fits: tuple[Fit, ...]) -> dict[str, Any]:
 
 def _added_coefficients(small: Fit, large: Fit) -> Floats:
     """Rows of combinations of the larger model's coefficients that the smaller holds fixed."""
-    names = large.structure.schema.coefficient_names
-    free = np.delete(np.eye(len(names)), large.structure.aliased, axis=0)
+    names = large.model.schema.coefficient_names
+    free = np.delete(np.eye(len(names)), large.model.aliased, axis=0)
     if small.design is None or large.design is None:
-        own = np.isin(names, small.structure.schema.coefficient_names)
+        own = np.isin(names, small.model.schema.coefficient_names)
         return free[~free[:, own].any(axis=1)]
     here, there = small.design.sample.rows.fixed, large.design.sample.rows.fixed
     outer, inner = whiten(there), whiten(here).basis
@@ -164,7 +164,7 @@ class Nesting:
 def nesting(small: Fit, large: Fit) -> Nesting | None:
     """How `large` extends `small`, or None if it does not."""
     added = large.n_parameters - small.n_parameters
-    if small.structure.mixing != large.structure.mixing:
+    if small.model.mixing != large.model.mixing:
         return None
     if added < 1 or small.link != large.link or not _spans(small, large):
         return None
@@ -185,10 +185,8 @@ def nesting(small: Fit, large: Fit) -> Nesting | None:
 def _spans(small: Fit, large: Fit) -> bool:
     """Whether the larger model's fixed part can do all that the smaller one's can."""
     if small.design is None or large.design is None:
-        offsets = [
-            {node.name for node in f.structure.schema.parsed.offsets} for f in (small, large)
-        ]
-        inner, outer = (set(f.structure.schema.coefficient_names) for f in (small, large))
+        offsets = [{node.name for node in f.model.schema.parsed.offsets} for f in (small, large)]
+        inner, outer = (set(f.model.schema.coefficient_names) for f in (small, large))
         return inner <= outer and offsets[0] == offsets[1]
     here, there = small.design.sample.rows, large.design.sample.rows
     basis = there.fixed @ whiten(there.fixed).basis
@@ -199,8 +197,8 @@ def _spans(small: Fit, large: Fit) -> bool:
 
 def _roles(fit: Fit, groups: list[tuple[frozenset[str], int]]) -> set[_Role]:
     roles = set()
-    for t, term in enumerate(fit.structure.terms):
-        group = _number(frozenset(term.spec.group), fit.structure.schema.n_levels(t), groups)
+    for t, term in enumerate(fit.model.terms):
+        group = _number(frozenset(term.spec.group), fit.model.schema.n_levels(t), groups)
         for k, own in enumerate(term.parameters):
             effects = frozenset(term.effects[a] for a in own.needs or [k])
             kind = own.kind if own.is_sd or not term.axes else f"decay {k}"

@@ -119,7 +119,7 @@ class IntervalOptions:
         if not (
             fitted.shape == fit.parameters.shape
             and np.allclose(fitted, fit.parameters, _SAME_ESTIMATES, 0.0, True)
-            and set(interval.get("term", ())) <= set(fit.structure.names)
+            and set(interval.get("term", ())) <= set(fit.model.names)
         ):
             raise LimenError(
                 "interval= holds the refits of another model, or of other data. Give it "
@@ -313,7 +313,7 @@ def row_jacobians(
     The coefficients must reach a row only through its linear predictors. Differences are then
     needed in those and in the variance parameters alone, however many coefficients there are.
     """
-    p = fit.structure.n_coefficients
+    p = fit.model.n_coefficients
 
     def slope_in(k: int) -> Floats:
         def at(offset: Floats) -> Floats:
@@ -344,7 +344,7 @@ def _jacobian(
     fit: Fit, function: Callable[[Floats], Floats], at: Floats, axes: Floats, shape: tuple[int, ...]
 ) -> Floats:
     """Central differences along each column of `axes`, in steps that stay inside the model."""
-    jacobian, room = np.zeros((*shape, axes.shape[1])), fit.structure.room(fit.parameters)
+    jacobian, room = np.zeros((*shape, axes.shape[1])), fit.model.room(fit.parameters)
     for k, axis in enumerate(axes.T):
         if (moved := axis != 0).any():
             step = min(_STEP, _SHARE_OF_ROOM * (room[moved] / np.abs(axis[moved])).min())

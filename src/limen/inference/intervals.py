@@ -77,14 +77,12 @@ def confint(
 
 
 def _choose(fit: Fit, parameters: Any) -> list[int]:
-    structure, names = fit.structure, fit.structure.names
+    model, names = fit.model, fit.model.names
     if parameters is None:
         return list(range(len(names)))
     chosen = []
     for name in parameters if pd.api.types.is_list_like(parameters) else [parameters]:
-        spans = [
-            s for t, s in zip(structure.terms, structure.spans, strict=True) if t.label == name
-        ]
+        spans = [s for t, s in zip(model.terms, model.spans, strict=True) if t.label == name]
         if name not in names and not spans:
             raise LimenError(f"The model has no parameter {name!r}. {suggestion(name, names)}")
         own = [j for span in spans for j in range(span.start, span.stop)]
@@ -93,14 +91,14 @@ def _choose(fit: Fit, parameters: Any) -> list[int]:
 
 
 def _wald(fit: Fit, conf_level: float) -> pd.DataFrame:
-    arguments = fit.structure, fit.parameters, fit.std_errors, fit.dfs
+    arguments = fit.model, fit.parameters, fit.std_errors, fit.dfs
     parts = (
         tables.coefficient_table(*arguments, conf_level),
         tables.variance_table(*arguments, {}, conf_level),
     )
     columns = ["estimate", "std_error", "conf_low", "conf_high", "df"]
     table = pd.DataFrame(np.vstack([part[columns] for part in parts]), columns=columns)
-    table.insert(0, "term", fit.structure.names)
+    table.insert(0, "term", fit.model.names)
     return table
 
 
@@ -115,17 +113,17 @@ def _profile(fit: Fit, table: pd.DataFrame, chosen: list[int], conf_level: float
             f'A profile trusts the model that vcov="{fit.info.vcov}" doubts. Use method="wald", or '
             'method="bootstrap" with kind="cluster".'
         )
-    found, values = fit.require_estimate(), fit.structure.reportable(fit.parameters)
+    found, values = fit.require_estimate(), fit.model.reportable(fit.parameters)
     adjusted = fit.info.vcov == "adjusted"
     for j in chosen:
-        status.report(f"profiling {fit.structure.names[j]}")
-        if fit.structure.mixing and j > fit.structure.spans[0].start:
+        status.report(f"profiling {fit.model.names[j]}")
+        if fit.model.mixing and j > fit.model.spans[0].start:
             continue  # the likelihood is too irregular in a distribution's shape
         table.loc[j, "method"] = "profile"
         if np.isnan(values[j]):
             continue
         likelihood, level = found, conf_level
-        if adjusted and j >= fit.structure.n_coefficients and not fit.structure.mixing:
+        if adjusted and j >= fit.model.n_coefficients and not fit.model.mixing:
             likelihood = fit.adjusted
         elif adjusted and fit.covariance_root is not None:
             level = chdtr(1, fit.df.deviance(fit.covariance_root[[j]], conf_level))

@@ -17,7 +17,7 @@ from limen.estimation.maximum_likelihood import Settings, refit
 from limen.estimation.start import starting_values
 from limen.integration.clusters import Clusters, relabel, write_out
 from limen.integration.problem import Problem
-from limen.model.structure import Structure
+from limen.model.specification import Model
 
 _WORTH_WORKERS = 8.0  # seconds of work left, against about two to start them
 _BUSY_ALONE = 50_000  # rows that keep every core busy already; a copy for each worker is dear
@@ -28,20 +28,20 @@ class NewResponses:
     """The same rows, with random effects and responses drawn from the fitted model."""
 
     problem: Problem
-    structure: Structure
+    model: Model
     parameters: Floats
 
     @classmethod
-    def of(cls, problem: Problem, structure: Structure, parameters: Floats) -> NewResponses:
+    def of(cls, problem: Problem, model: Model, parameters: Floats) -> NewResponses:
         # Copies of a cluster or a row have outcomes of their own.
         sample = write_out(problem.sample, 'Use kind="cluster".')[0]
         if sample.weights is not None and not sample.sampling:
             sample = replace(sample, trials=sample.weighted_trials, weights=None)
-        return cls(problem.with_sample(sample), structure, parameters)
+        return cls(problem.with_sample(sample), model, parameters)
 
     def __call__(self, rng: np.random.Generator) -> Problem:
         sample = self.problem.sample
-        events = self.structure.simulate(self.parameters, replace(sample, weights=None), 1, rng)
+        events = self.model.simulate(self.parameters, replace(sample, weights=None), 1, rng)
         return self.problem.with_sample(replace(sample, successes=events[0].astype(float)))
 
 

@@ -7,8 +7,8 @@ from limen.integration.hierarchy import Hierarchy
 from limen.integration.independent import Independent
 from limen.integration.integrator import Integrator
 from limen.integration.problem import Problem
-from limen.integration.quadrature.mixed import MixtureQuadrature
 from limen.integration.quadrature.nested import Quadrature
+from limen.integration.quadrature.normal_mixture import MixtureQuadrature
 
 METHODS = ("auto", "quadrature", "filter", "propagation")
 SOLVERS = ("auto", "dense", "blocked", "sparse")

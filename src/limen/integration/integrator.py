@@ -94,7 +94,7 @@ class Integrator(ABC):
     def posterior(self, theta: Floats) -> Posterior:
         """The distribution of the random terms given the data."""
 
-    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+    def posterior_sensitivity(self, theta: Floats, axes: Floats) -> list[Floats]:
         """How each term's posterior means move along the columns of `axes`, which are about a
         standard error long. Each array is (nodes, effects, axes)."""
         return []

@@ -12,8 +12,8 @@ from limen.families import Link
 from limen.formula import Rows
 from limen.liability.cells import Margins
 from limen.liability.pair import pair_distribution
-from limen.model.structure import Structure
-from limen.terms.distributions import Components
+from limen.model.specification import Model
+from limen.terms.distributions import NormalMixture
 
 SCALES = ("field", "liability", "response")
 
@@ -27,38 +27,38 @@ class Association(NamedTuple):
     margins: Margins
 
 
-def between_rows(structure: Structure, parameters: Floats, rows: Rows, others: Rows) -> Association:
+def between_rows(model: Model, parameters: Floats, rows: Rows, others: Rows) -> Association:
     """The association of distinct outcomes, row against row."""
-    eta = [structure.predictor(parameters, side) for side in (rows, others)]
-    variance = [structure.variance(parameters, side) for side in (rows, others)]
-    covariance = structure.covariance(parameters, rows, others)
-    return _translate(structure, parameters, eta, variance, covariance)
+    eta = [model.predictor(parameters, side) for side in (rows, others)]
+    variance = [model.variance(parameters, side) for side in (rows, others)]
+    covariance = model.covariance(parameters, rows, others)
+    return _translate(model, parameters, eta, variance, covariance)
 
 
 def within_clusters(
-    structure: Structure, parameters: Floats, variances: Floats, probability: float
+    model: Model, parameters: Floats, variances: Floats, probability: float
 ) -> Association:
     """For each of `cluster_levels`, two outcomes that share it and the terms that enclose it.
 
     Each has this population probability, and these variances from the terms.
     """
-    levels = cluster_levels(structure).values()
-    shared = np.array([variances[[t, *structure.enclosing[t]]].sum() for t in levels])
+    levels = cluster_levels(model).values()
+    shared = np.array([variances[[t, *model.enclosing[t]]].sum() for t in levels])
     total = np.full(len(shared), variances.sum())
-    eta = structure.link.inverse_average(probability, total)
-    if structure.mixing:
-        own = structure.mixing.components(parameters[structure.spans[0]])
-        eta = _inverse_average(structure.link, own, probability, eta)
-    return _translate(structure, parameters, [eta, eta], [total, total], shared)
+    eta = model.link.inverse_average(probability, total)
+    if model.mixing:
+        own = model.mixing.components(parameters[model.spans[0]])
+        eta = _inverse_average(model.link, own, probability, eta)
+    return _translate(model, parameters, [eta, eta], [total, total], shared)
 
 
-def cluster_levels(structure: Structure) -> dict[str, int]:
+def cluster_levels(model: Model) -> dict[str, int]:
     """A term for each distinct label."""
-    return {term.label: t for t, term in enumerate(structure.terms)}
+    return {term.label: t for t, term in enumerate(model.terms)}
 
 
 def _translate(
-    structure: Structure,
+    model: Model,
     parameters: Floats,
     eta: list[Floats],
     variance: list[Floats],
@@ -66,20 +66,20 @@ def _translate(
 ) -> Association:
     scale = np.sqrt(variance[0]) * np.sqrt(variance[1])
     field = np.clip(covariance / np.where(scale == 0, 1.0, scale), -1.0, 1.0)
-    if structure.mixing:
-        own = structure.mixing.components(parameters[structure.spans[0]])
-        margins, together = _mixed_pair(structure.link, own, eta)
-        liability = covariance / (scale + structure.link.error_variance)
+    if model.mixing:
+        own = model.mixing.components(parameters[model.spans[0]])
+        margins, together = _mixed_pair(model.link, own, eta)
+        liability = covariance / (scale + model.link.error_variance)
         response = margins.correlation(together * field)  # rows share all of it, or nothing
     else:
         margins, liability, cells = pair_distribution(
-            structure.link, eta[0], eta[1], variance[0], variance[1], field
+            model.link, eta[0], eta[1], variance[0], variance[1], field
         )
         response = margins.correlation(cells.covariance)
     return Association(np.where(scale == 0, np.nan, field), liability, response, margins)
 
 
-def _mixed_pair(link: Link, own: Components, eta: list[Floats]) -> tuple[Margins, Floats]:
+def _mixed_pair(link: Link, own: NormalMixture, eta: list[Floats]) -> tuple[Margins, Floats]:
     """Margins and covariance of two outcomes that share an effect drawn from a mixture."""
     one, two = (side[:, None] + own.mean for side in eta)
     variance = np.broadcast_to(own.sd**2, one.shape)
@@ -89,7 +89,7 @@ def _mixed_pair(link: Link, own: Components, eta: list[Floats]) -> tuple[Margins
     return margins, (cells.covariance + between) @ own.weight
 
 
-def _inverse_average(link: Link, own: Components, probability: float, start: Floats) -> Floats:
+def _inverse_average(link: Link, own: NormalMixture, probability: float, start: Floats) -> Floats:
     """The predictor whose average over the mixture is `probability`."""
 
     def residual(eta: Floats, _: Ints) -> tuple[Floats, Floats]:

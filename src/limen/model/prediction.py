@@ -16,10 +16,10 @@ from limen.data.columns import find_columns
 from limen.data.sample import UNKNOWN_GROUP, TermRows
 from limen.errors import DataError, LimenError, require_choice, warn
 from limen.formula import Rows
-from limen.model.structure import Structure
-from limen.posterior import Mixture, Posterior
+from limen.model.specification import Model
+from limen.posterior import Posterior, RowMixtures
 from limen.terms import Term
-from limen.terms.distributions import Components
+from limen.terms.distributions import NormalMixture
 
 TARGETS = ("population", "typical", "specific")
 _FAR = 0.05  # a correlation below this leaves a place 99.75% of its prior variance
@@ -35,7 +35,7 @@ def check_target(target: str, given: str | Iterable[str] | None = None) -> None:
 
 
 def check_places(
-    structure: Structure,
+    model: Model,
     posterior: Posterior,
     frame: pd.DataFrame,
     rows: Rows,
@@ -43,9 +43,9 @@ def check_places(
 ) -> None:
     """Refuse new rows that lack a column of the terms that "specific" conditions on, and count
     those about which a term knows nothing: they would pass for the population in silence."""
-    schema, notes = structure.schema, []
+    schema, notes = model.schema, []
     for t in given:
-        term, own, names = structure.terms[t], rows.terms[t], schema.parsed.random[t].places
+        term, own, names = model.terms[t], rows.terms[t], schema.parsed.random[t].places
         columns, nodes = find_columns(frame, names), posterior.nodes[t]
         if lacking := [name for name in names if name not in columns]:
             raise DataError(
@@ -86,37 +86,37 @@ def _far(term: Term, values: Floats, nodes: TermRows, rows: TermRows) -> int:
 
 
 def random_part(
-    structure: Structure, rows: Rows, target: str, given: list[int], posterior: Posterior | None
-) -> Mixture:
+    model: Model, rows: Rows, target: str, given: list[int], posterior: Posterior | None
+) -> RowMixtures:
     """What the target fixes about the random terms. It does not depend on the parameters."""
     if target == "specific":
         assert posterior is not None
         return posterior.mixture(len(rows), rows.terms, given)
-    return at_zero(np.full((len(rows), len(structure.terms)), target == "typical"))
+    return at_zero(np.full((len(rows), len(model.terms)), target == "typical"))
 
 
-def at_zero(known: Bools) -> Mixture:
+def at_zero(known: Bools) -> RowMixtures:
     """The mixture that holds each row's known terms at zero."""
     n = len(known)
-    return Mixture(np.arange(n), np.ones(n), np.zeros(n), np.zeros(n), known)
+    return RowMixtures(np.arange(n), np.ones(n), np.zeros(n), np.zeros(n), known)
 
 
-def components(structure: Structure, parameters: Floats, rows: Rows, mixture: Mixture) -> Mixture:
+def components(model: Model, parameters: Floats, rows: Rows, mixture: RowMixtures) -> RowMixtures:
     """Each row's whole random part: the mixture, plus the terms that it does not know.
 
     Every probability and derivative takes the distribution of the random terms from here.
     """
-    if structure.mixing:
-        own = structure.mixing.components(parameters[structure.spans[0]])
+    if model.mixing:
+        own = model.mixing.components(parameters[model.spans[0]])
         return _spread_over(mixture, own)
     averaged = np.zeros(len(rows))
-    for t, (term, span) in enumerate(zip(structure.terms, structure.spans, strict=True)):
+    for t, (term, span) in enumerate(zip(model.terms, model.spans, strict=True)):
         # A missing slope leaves the row's random part unknown, whatever is known of its group.
         averaged += term.variance(parameters[span], rows.terms[t]) * ~mixture.known[:, t]
     return replace(mixture, variance=averaged[mixture.row] + mixture.variance)
 
 
-def _spread_over(mixture: Mixture, own: Components) -> Mixture:
+def _spread_over(mixture: RowMixtures, own: NormalMixture) -> RowMixtures:
     """Give each row whose lone random intercept is unknown that intercept's components."""
     known, unknown = mixture.known[mixture.row, 0], np.flatnonzero(~mixture.known[:, 0])
     row = np.append(mixture.row[known], np.repeat(unknown, len(own.weight)))
@@ -128,7 +128,7 @@ def _spread_over(mixture: Mixture, own: Components) -> Mixture:
             strict=True,
         )
     )
-    return Mixture(row, weight, mean, variance, mixture.known)
+    return RowMixtures(row, weight, mean, variance, mixture.known)
 
 
 class Averages(NamedTuple):
@@ -150,18 +150,18 @@ class Averages(NamedTuple):
 
 
 def averages(
-    structure: Structure,
+    model: Model,
     parameters: Floats,
     rows: Rows,
-    mixture: Mixture,
+    mixture: RowMixtures,
     gradient: bool = False,
     rate: bool = False,
 ) -> Averages:
     """Average over the mixture, and over the terms that it does not know. With `rate`, the
     probability's derivative in `eta` takes its place throughout."""
-    whole = components(structure, parameters, rows, mixture)
-    mean = structure.predictor(parameters, rows)[whole.row] + whole.mean
-    p, q, *slopes = structure.family.probabilities(mean, whole.variance, 2 * gradient + rate)
+    whole = components(model, parameters, rows, mixture)
+    mean = model.predictor(parameters, rows)[whole.row] + whole.mean
+    p, q, *slopes = model.family.probabilities(mean, whole.variance, 2 * gradient + rate)
     if rate:
         p, q, slopes = slopes[0], -slopes[0], slopes[1:]
     if not gradient:
@@ -169,33 +169,33 @@ def averages(
     second, others = whole.average(slopes[1]), {}
 
     def shape(at: Floats) -> Floats:
-        moved = components(structure, at, rows, mixture)
+        moved = components(model, at, rows, mixture)
         return np.array([moved.weight, moved.mean, moved.variance])
 
-    for j, step in _steps(structure, parameters).items():
+    for j, step in _steps(model, parameters).items():
         axis = 1.0 * (np.arange(len(parameters)) == j)
-        if structure.mixing:
+        if model.mixing:
             weight, centre, variance = central_difference(shape, parameters, step, axis)
             change = 0.5 * slopes[1] * variance + slopes[0] * centre
             others[j] = whole.average(change + p * weight / np.maximum(whole.weight, 1e-300))
         else:  # only one term's variance changes, and alike for all of a row's components
-            t = next(t for t, span in enumerate(structure.spans) if j < span.stop)
-            own = partial(structure.variance, rows=rows, terms=[t])
+            t = next(t for t, span in enumerate(model.spans) if j < span.stop)
+            own = partial(model.variance, rows=rows, terms=[t])
             change = central_difference(own, parameters, step, axis)
             others[j] = change * second * (~mixture.known[:, t] / 2)
     return Averages(whole.average(p), whole.average(q), whole.average(slopes[0]), second, others)
 
 
-def _steps(structure: Structure, parameters: Floats) -> dict[int, float]:
+def _steps(model: Model, parameters: Floats) -> dict[int, float]:
     """A small step for each parameter that shapes a row's random part and is off its boundary."""
     steps = {}
-    for term, span in zip(structure.terms, structure.spans, strict=True):
+    for term, span in zip(model.terms, model.spans, strict=True):
         for j, own in enumerate(term.parameters[: term.n_marginal], span.start):
             if (room := own.domain.room(parameters[j])) > 1e-8 * (not own.is_sd):
                 steps[j] = _STEP * room
     return steps
 
 
-def probability(structure: Structure, parameters: Floats, rows: Rows, mixture: Mixture) -> Floats:
+def probability(model: Model, parameters: Floats, rows: Rows, mixture: RowMixtures) -> Floats:
     """Each row's probability, averaged over the mixture and over the terms it does not know."""
-    return averages(structure, parameters, rows, mixture).p
+    return averages(model, parameters, rows, mixture).p

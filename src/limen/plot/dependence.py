@@ -42,12 +42,12 @@ def correlogram(
     'Lag in age'
     """
     require_fit(fit)
-    terms, time = fit.structure.terms, options.get("time")
+    terms, time = fit.model.terms, options.get("time")
     if term is None:
         lagged = (t.label for t in terms if time is not None or t.axes)
         term = next(lagged, None)
     table, ax = tabulate(fit, term, **options), canvas.axes(ax)
-    own = None if term is None else terms[fit.structure.find_terms(term)[0]]
+    own = None if term is None else terms[fit.model.find_terms(term)[0]]
     along = own is not None and (time is not None or bool(own.axes))
     if own is not None and along:
         table = table[table["term"] == own.label]

@@ -67,7 +67,7 @@ def map(
     """
     require_fit(fit)
     require_choice("show", show, _SHOWN)
-    fields = {t.label: t for t in fit.structure.terms if t.over == "place"}
+    fields = {t.label: t for t in fit.model.terms if t.over == "place"}
     label = canvas.choose(
         "term", term, fields, "A map needs a field, such as an exponential or matern term."
     )

@@ -217,7 +217,7 @@ def curves(
     rows = predictor_values.grid(fit, {name: values}, at)
     table, typical = predictions(fit, rows), fit.predict(rows, "typical")
     estimate, low, high = (table[k].to_numpy() for k in ("estimate", "conf_low", "conf_high"))
-    ax, mixed, (bottom, top) = canvas.axes(ax), bool(fit.structure.terms), _spread(fit, rows)
+    ax, mixed, (bottom, top) = canvas.axes(ax), bool(fit.model.terms), _spread(fit, rows)
     label = "Population" if mixed else "Probability"
     if continuous:
         ax.plot(values, estimate, color=BLUE, linewidth=2, label=label, zorder=3)
@@ -259,13 +259,13 @@ def _range(fit: Fit, name: str, exact: bool) -> Any:
 
 def _spread(fit: Fit, frame: pd.DataFrame) -> Floats:
     """The probabilities at the 10th and 90th percentiles of the random terms' sum."""
-    structure, rows = fit.structure, fit.encode(frame)
-    if structure.mixing is None:
-        shift = ndtri(_MIDDLE)[:, None] * np.sqrt(structure.variance(fit.parameters, rows))
+    model, rows = fit.model, fit.encode(frame)
+    if model.mixing is None:
+        shift = ndtri(_MIDDLE)[:, None] * np.sqrt(model.variance(fit.parameters, rows))
     else:
-        weight, mean, sd = structure.mixing.components(fit.parameters[structure.spans[0]])
+        weight, mean, sd = model.mixing.components(fit.parameters[model.spans[0]])
         points = mean + sd * ndtri((np.arange(1000)[:, None] + 0.5) / 1000)
         weights = np.broadcast_to(weight, points.shape).ravel()
         ends = np.quantile(points.ravel(), _MIDDLE, weights=weights, method="inverted_cdf")
         shift = ends[:, None]
-    return structure.link.cdf(structure.predictor(fit.parameters, rows) + shift)
+    return model.link.cdf(model.predictor(fit.parameters, rows) + shift)

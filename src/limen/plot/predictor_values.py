@@ -32,7 +32,7 @@ def predictors(fit: Fit, names: Any = None) -> list[str]:
 
 
 def is_continuous(fit: Fit, name: str) -> bool:
-    return fit.structure.schema.variables[name].kind in ("numeric", "date")
+    return fit.model.schema.variables[name].kind in ("numeric", "date")
 
 
 def extremes(column: pd.Series, exact: bool = True) -> list[Any]:
@@ -55,7 +55,7 @@ def extremes(column: pd.Series, exact: bool = True) -> list[Any]:
 def compared_values(fit: Fit, name: str, exact: bool = True) -> list[Any]:
     """A factor's first levels, a column's two values, or the quartiles; if equal, the extremes."""
     if not is_continuous(fit, name):
-        variable = fit.structure.schema.variables[name]
+        variable = fit.model.schema.variables[name]
         return list(variable.levels[:MOST_LEVELS] or variable.values)
     design = fit.require_design()
     column = design.data[name]

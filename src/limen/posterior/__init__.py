@@ -1,8 +1,15 @@
 """The random terms given the data, in forms that need no rows of the data."""
 
-from limen.posterior.base import Mixture, Posterior
 from limen.posterior.gaussian import GaussianPosterior
-from limen.posterior.mixture import MixturePosterior
-from limen.posterior.table import Atoms, Table
+from limen.posterior.hierarchical import MixturePosterior
+from limen.posterior.interface import Posterior, RowMixtures
+from limen.posterior.level_posterior import Atoms, LevelPosterior
 
-__all__ = ["Atoms", "GaussianPosterior", "Mixture", "MixturePosterior", "Posterior", "Table"]
+__all__ = [
+    "Atoms",
+    "GaussianPosterior",
+    "RowMixtures",
+    "MixturePosterior",
+    "Posterior",
+    "LevelPosterior",
+]

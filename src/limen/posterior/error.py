@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, distinct, summing
-from limen._numerics.sparse import Stencil
+from limen._numerics.sparse import SparseRows
 from limen.data.sample import TermRows
 from limen.posterior.gaussian import GaussianPosterior
 
@@ -131,7 +131,7 @@ def _kriging_errors(posterior: GaussianPosterior, t: int, keys: Floats) -> Float
     count = int(np.clip(_SIMULATED_VALUES / len(places.codes), *_DRAWS))
     draws = term.draw(values, places, count, np.random.default_rng(0))
     errors = draws[known:]
-    errors -= Stencil(index.astype(np.int64), weight.copy(), known).apply(draws[:known])
+    errors -= SparseRows(index.astype(np.int64), weight.copy(), known).apply(draws[:known])
     errors /= np.sqrt(np.einsum("nk,nk->n", errors, errors))[:, None] + 1e-300
     return errors
 
@@ -146,7 +146,7 @@ def _quadratic_forms(normal: GaussianPosterior, matrix: Sparse) -> Floats:
         at = matrix.indptr[narrow, None] + slots * filled
         index = matrix.indices[at].astype(np.int64)
         variance[narrow] = normal.variance_of(
-            Stencil(index, matrix.data[at] * filled, matrix.shape[1])
+            SparseRows(index, matrix.data[at] * filled, matrix.shape[1])
         )
     if wide.any():
         factor, rest = normal.factor(), np.flatnonzero(wide)

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from limen._numerics.arrays import Floats, Ints
-from limen._numerics.sparse import Factor, Stencil, System
+from limen._numerics.sparse import Factor, SparseRows, System
 from limen.data.sample import TermRows
-from limen.posterior.base import Posterior
+from limen.posterior.interface import Posterior
 from limen.posterior.latents import Latents
 from limen.terms import Term
 from limen.terms.base import Interpolation
@@ -59,7 +59,7 @@ class GaussianPosterior(Posterior):
 
     def _solve(self, shift: Floats) -> Floats:
         return self.factor().solve(
-            Stencil(self.index, self.loading, self.latents.size).transposed(shift)
+            SparseRows(self.index, self.loading, self.latents.size).transposed(shift)
         )
 
     def pulled(self, shifts: Floats) -> list[Floats]:
@@ -76,7 +76,7 @@ class GaussianPosterior(Posterior):
             )
         ]
 
-    def factor(self, query: Stencil | None = None) -> Factor:
+    def factor(self, query: SparseRows | None = None) -> Factor:
         """A query joins as rows of no precision, which puts its variances on the pattern."""
         latents = self.latents
         priors = [
@@ -111,16 +111,16 @@ class GaussianPosterior(Posterior):
         # Idle entries point at the row's busiest latent, so that they couple nothing new.
         busiest = np.take_along_axis(index, np.abs(weight).argmax(axis=1)[:, None], axis=1)
         query, n = (
-            Stencil(np.where(weight == 0, busiest, index), weight, self.latents.size),
+            SparseRows(np.where(weight == 0, busiest, index), weight, self.latents.size),
             len(index),
         )
         return np.arange(n), np.ones(n), query.apply(self.mean), self.variance_of(query)
 
-    def variance_of(self, query: Stencil) -> Floats:
+    def variance_of(self, query: SparseRows) -> Floats:
         """The variance of each row's combination of a few latents."""
         n, k = query.index.shape
         variance, step = np.empty(n), max(2 * _PAIRS // k**2, 1)
         for part in (slice(i, i + step) for i in range(0, n, step)):
-            some = Stencil(query.index[part], query.weight[part], self.latents.size)
+            some = SparseRows(query.index[part], query.weight[part], self.latents.size)
             variance[part] = (self.factor(some).covariances(1) * some.weight).sum(axis=1)
         return variance

@@ -35,10 +35,10 @@ class Latents:
         return (self.first[t] + node[..., None] * q + np.arange(q)).reshape(len(node), -1)
 
     def system(self, indices: list[Ints], solver: str = "auto") -> System:
-        """A solver for the priors, which come last, plus stencils with these indices."""
-        stencils = [*indices, *self.priors]
+        """A solver for the priors, which come last, plus sparse rows with these indices."""
+        parts = [*indices, *self.priors]
         block, places = self._block(), self._places()
-        return analyse(self.size, stencils, block=block, coordinates=places, solver=solver)
+        return analyse(self.size, parts, block=block, coordinates=places, solver=solver)
 
     def couples(self, index: Ints) -> bool:
         """Whether a row joins two of the groups that the blocked solver takes to be apart."""

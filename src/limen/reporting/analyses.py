@@ -17,7 +17,7 @@ from limen.effects.grid import predictors
 from limen.effects.icc import icc
 from limen.plot import predictor_values
 from limen.plot.predictor_effects import usual_contrasts
-from limen.reporting.blocks import Omitted, Paragraph, attempt
+from limen.reporting.elements import Omitted, Paragraph, attempt
 from limen.results.fit import Fit
 
 MOST_FEATURED = 5
@@ -105,7 +105,7 @@ def _anonymous(result: Diagnosis, fit: Fit) -> Diagnosis:
     if clusters is not None and clusters["unusual"].any():
         checks.loc[checks["check"] == "clusters", "message"] = unusual_message(clusters, False)
     if (bins := tables.get("calibration")) is not None:
-        dates = [name for name, v in fit.structure.schema.variables.items() if v.kind == "date"]
+        dates = [name for name, v in fit.model.schema.variables.items() if v.kind == "date"]
         period = (bins.groupby("variable").cumcount() + 1).map("period {}".format)
         names = bins["bin"].mask(bins["value"].notna(), bins["value"].map("{:.3g}".format))
         tables["calibration"] = bins.assign(bin=names.mask(bins["variable"].isin(dates), period))

@@ -16,9 +16,10 @@ from limen._version import __version__
 from limen.errors import LimenError
 from limen.io import check_output, write_atomically
 from limen.plot import predictor_values
-from limen.reporting import blocks, words
+from limen.reporting import elements as blocks
+from limen.reporting import words
 from limen.reporting.analyses import Analyses
-from limen.reporting.blocks import PageSection, gather
+from limen.reporting.elements import PageSection, gather
 from limen.reporting.findings import findings
 from limen.reporting.methods import data_name, methods
 from limen.reporting.sections import checks, effects, model
@@ -104,7 +105,7 @@ def report(
 
 
 def _render(fit: Fit, title: str | None, labels: bool, parts: list[PageSection]) -> str:
-    schema = fit.structure.schema
+    schema = fit.model.schema
     kind = f"{fit.link.capitalize()} {'mixed model' if schema.random else 'regression'}"
     groups = {":".join(t.group): schema.n_levels(i) for i, t in enumerate(schema.random) if t.group}
     facts = [data_name(fit), words.counted(fit.n_obs, "observation")]

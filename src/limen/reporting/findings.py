@@ -10,7 +10,7 @@ from limen.data.spelling import listing
 from limen.plot.predictor_effects import model_names
 from limen.reporting import words
 from limen.reporting.analyses import WITHOUT_DATA, Analyses, contrast_text, records
-from limen.reporting.blocks import Block, Paragraph, gather
+from limen.reporting.elements import Block, Paragraph, gather
 from limen.results.fit import Fit
 
 _CLEARLY_BETTER = 10  # in AIC; the rule of thumb of Burnham and Anderson (2002)
@@ -22,7 +22,7 @@ def findings(found: Analyses) -> list[Block]:
 
 
 def event_text(fit: Fit) -> str:
-    schema = fit.structure.schema
+    schema = fit.model.schema
     return "an event" if schema.event is None else f"{schema.response} = {schema.event}"
 
 
@@ -81,7 +81,7 @@ def _effect(row: Any) -> Paragraph:
 def _dependence(found: Analyses) -> list[Block]:
     if isinstance(found.icc, Paragraph):
         return []
-    terms, parts = {term.label: term for term in found.fit.structure.terms}, []
+    terms, parts = {term.label: term for term in found.fit.model.terms}, []
     for row in records(found.icc[found.icc["scale"] == "response"]):
         term = terms[row.term]
         same = " and ".join([*term.spec.group, term.over]) if term.over else term.label

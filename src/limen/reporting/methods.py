@@ -10,7 +10,7 @@ from limen._version import __version__
 from limen.data.spelling import listing
 from limen.reporting import words
 from limen.reporting.analyses import Analyses
-from limen.reporting.blocks import Block, Paragraph
+from limen.reporting.elements import Block, Paragraph
 from limen.results.fit import Fit
 
 
@@ -31,7 +31,7 @@ def data_name(fit: Fit) -> str | None:
 
 
 def _model(fit: Fit) -> list[str]:
-    terms, info, family = fit.structure.terms, fit.info, fit.structure.mixing
+    terms, info, family = fit.model.terms, fit.info, fit.model.mixing
     kind = f"{fit.link} {'mixed model' if terms else 'regression'}"
     sentences = [f"We analysed {words.counted(fit.n_obs, 'observation')} with a {kind}"]
     sentences[0] += f" that had {listing(term.description for term in terms)}." if terms else "."
@@ -51,7 +51,7 @@ def _model(fit: Fit) -> list[str]:
 
 
 def _estimation(fit: Fit) -> list[str]:
-    info, mixed = fit.info, bool(fit.structure.terms)
+    info, mixed = fit.info, bool(fit.model.terms)
     if info.imported:
         return [f"The estimates were made elsewhere and imported into limen {__version__}."]
     sentences = [f"It was fitted by maximum likelihood with limen {__version__}."]
@@ -79,7 +79,7 @@ def _estimation(fit: Fit) -> list[str]:
 def _analyses(found: Analyses) -> list[str]:
     sentences = []
     if not isinstance(found.effects, Paragraph):
-        over = "the random effects and over " * bool(found.fit.structure.terms)
+        over = "the random effects and over " * bool(found.fit.model.terms)
         sentences.append(f"Probabilities are averaged over {over}the observed covariates.")
         if found.fit.covariance_root is not None:
             sentences.append("Their 95% intervals use the delta method in all parameters.")

@@ -21,7 +21,7 @@ from limen.plot.predictor_effects import model_names
 from limen.plot.predictor_values import MOST_LEVELS
 from limen.reporting import words
 from limen.reporting.analyses import MOST_FEATURED, Analyses, contrast_text, records
-from limen.reporting.blocks import Block, Card, Paragraph, TableBlock, gather, picture
+from limen.reporting.elements import Block, Card, Paragraph, TableBlock, gather, picture
 from limen.results.fit import Fit
 from limen.results.summary import Section
 
@@ -60,7 +60,7 @@ def _difference_table(fit: Fit, table: pd.DataFrame) -> list[Block]:
         for r in records(table)
     ]
     header = ["variable", "comparison", "difference", "95% interval"]
-    note, variables = "Population-averaged.", fit.structure.schema.variables
+    note, variables = "Population-averaged.", fit.model.schema.variables
     if any(predictor_values.is_continuous(fit, name) for name in table["term"]):
         note += (
             " A number is compared at about its quartiles, or at its extremes if those are equal."
@@ -93,7 +93,7 @@ def _curves(found: Analyses) -> list[Block]:
     blocks: list[Block] = []
     for name, at in wanted[: 2 if len(wanted) == 3 else _MOST_CURVES]:
         caption = _held(fit, [name], at)
-        if fit.structure.terms and not blocks:
+        if fit.model.terms and not blocks:
             caption = f"{_TARGETS} {caption}"
         title = f"Probability by {name}" + "".join(
             f", at {k} = {predictor_values.value_text(v)}" for k, v in at.items()
@@ -105,9 +105,7 @@ def _curves(found: Analyses) -> list[Block]:
 
 def _partner(fit: Fit, name: str) -> str | None:
     """A two-valued variable that interacts with a continuous one, whose curve it then changes."""
-    for term in (
-        fit.structure.schema.parsed.fixed if predictor_values.is_continuous(fit, name) else ()
-    ):
+    for term in fit.model.schema.parsed.fixed if predictor_values.is_continuous(fit, name) else ():
         names = [node.value for factor in term for node in factor.walk() if node.kind == "column"]
         for other in names if name in names else ():
             if (
@@ -134,7 +132,7 @@ def _held(fit: Fit, varied: list[str], at: dict[Any, Any]) -> str:
 
 def _maps(fit: Fit, labels: bool) -> list[Block]:
     blocks: list[Block] = []
-    for term, rows in zip(fit.structure.terms, fit.require_design().sample.rows.terms, strict=True):
+    for term, rows in zip(fit.model.terms, fit.require_design().sample.rows.terms, strict=True):
         if term.over != "place":
             continue
         if term.spec.group and not labels:
@@ -159,11 +157,11 @@ def _maps(fit: Fit, labels: bool) -> list[Block]:
 def model(found: Analyses) -> list[Block]:
     fit = found.fit
     blocks = gather("The model's tables", lambda: _tables(fit))
-    if not fit.structure.terms:
+    if not fit.model.terms:
         return blocks
     plots: list[Block] = []
-    grouped = [term for term in fit.structure.terms if not term.axes]
-    lagged = [term for term in fit.structure.terms if term.axes]
+    grouped = [term for term in fit.model.terms if not term.axes]
+    lagged = [term for term in fit.model.terms if term.axes]
     for label, effect in [(t.label, e) for t in grouped for e in t.effects][:_MOST_PLOTS]:
         title = (
             f"Random {'effects' if effect == 'Intercept' else f'slopes of {effect}'} for {label}"

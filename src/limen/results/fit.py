@@ -27,8 +27,8 @@ from limen.integration.clusters import rescaled
 from limen.integration.problem import Problem
 from limen.io import read_table
 from limen.model import prediction
-from limen.model.structure import Structure
-from limen.posterior import Mixture, Posterior
+from limen.model.specification import Model
+from limen.posterior import Posterior, RowMixtures
 from limen.results import tables
 from limen.results.overview import overview
 from limen.results.storage.digest import Digest, digest
@@ -97,8 +97,8 @@ class Fit:
     [1.22]
     """
 
-    structure: Structure
-    parameters: Floats  # laid out as `Structure` says
+    model: Model
+    parameters: Floats  # laid out as `Model` says
     covariance_root: Floats | None  # times its transpose, the parameters' covariance
     info: Info
     settings: Settings
@@ -113,9 +113,9 @@ class Fit:
             if (array := getattr(self, name)) is not None:
                 object.__setattr__(self, name, frozen(array))
 
-    formula = property(lambda self: self.structure.schema.formula)
-    link = property(lambda self: self.structure.link.name)
-    distribution = property(lambda self: getattr(self.structure.mixing, "name", "normal"))
+    formula = property(lambda self: self.model.schema.formula)
+    link = property(lambda self: self.model.link.name)
+    distribution = property(lambda self: getattr(self.model.mixing, "name", "normal"))
     loglik = property(lambda self: self.info.loglik)
     n_obs = property(lambda self: self.info.n_obs)
     converged = property(lambda self: self.info.converged)
@@ -125,7 +125,7 @@ class Fit:
 
     @property
     def n_parameters(self) -> int:
-        return len(self.parameters) - len(self.structure.aliased)
+        return len(self.parameters) - len(self.model.aliased)
 
     @property
     def aic(self) -> float:
@@ -150,29 +150,29 @@ class Fit:
 
     @property
     def vcov(self) -> pd.DataFrame:
-        root, names = self.covariance_root, self.structure.names
+        root, names = self.covariance_root, self.model.names
         matrix = np.full((len(names),) * 2, np.nan) if root is None else root @ root.T
-        matrix[self.structure.aliased] = matrix[:, self.structure.aliased] = np.nan
+        matrix[self.model.aliased] = matrix[:, self.model.aliased] = np.nan
         return pd.DataFrame(matrix, index=names, columns=names)
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        return tables.coefficient_table(self.structure, self.parameters, self.std_errors, self.dfs)
+        return tables.coefficient_table(self.model, self.parameters, self.std_errors, self.dfs)
 
     @property
     def variance_components(self) -> pd.DataFrame:
         return tables.variance_table(
-            self.structure, self.parameters, self.std_errors, self.dfs, self.limits
+            self.model, self.parameters, self.std_errors, self.dfs, self.limits
         )
 
     @property
     def random_effects(self) -> pd.DataFrame:
-        return tables.random_effect_table(self.structure, self.posterior)
+        return tables.random_effect_table(self.model, self.posterior)
 
     @cached_property
     def adjusted(self) -> Estimate:
         """The maximum of the likelihood that is adjusted for few clusters."""
-        return adjusted_maximum(self.require_estimate())
+        return self.require_estimate().adjusted or adjusted_maximum(self.require_estimate())
 
     @cached_property
     def limits(self) -> Limits:
@@ -182,13 +182,13 @@ class Fit:
     def limits_at(self, conf_level: float) -> Limits:
         """The same at any level."""
         adjusted = self.info.vcov == "adjusted"
-        if self.info.imported or self.structure.mixing:
+        if self.info.imported or self.model.mixing:
             return {}
         if self.estimate or (adjusted and self.has_response):
             found = self.require_estimate()
             return variance_limits(found, self.adjusted if adjusted else None, conf_level)
         ratio, limits = float(quantile(conf_level) / quantile(0.95)) if adjusted else 1.0, {}
-        for j, _, own in self.structure.term_parameters():  # without data, stretch the saved ones
+        for j, _, own in self.model.term_parameters():  # without data, stretch the saved ones
             if j in self.limits:
                 ends = self.parameters[j] + ratio * (np.array(self.limits[j]) - self.parameters[j])
                 limits[j] = (
@@ -201,7 +201,7 @@ class Fit:
     def overview(self) -> dict[str, Any]:
         """Average probabilities and within-cluster correlations, as the summary shows them."""
         stored = self.stored.overview
-        return stored or overview(self.structure, self.parameters, self.require_design().sample)
+        return stored or overview(self.model, self.parameters, self.require_design().sample)
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -222,7 +222,7 @@ class Fit:
         if self.stored.sensitivity is not None:
             return self.stored.sensitivity
         found = self.require_estimate()
-        return tuple(found.integrator.posterior_moves(found.theta, found.root))
+        return tuple(found.integrator.posterior_sensitivity(found.theta, found.root))
 
     @cached_property
     def digest(self) -> Digest:
@@ -254,31 +254,31 @@ class Fit:
                 + ("Give them to from_estimates, and save" if self.info.imported else "Save")
                 + " the model with data=True."
             )
-        sample, structure = rescaled(self.require_design().sample), self.structure
-        problem = Problem.of(sample, structure.family, structure.terms)
+        sample, model = rescaled(self.require_design().sample), self.model
+        problem = Problem.of(sample, model.family, model.terms)
         return restore(problem, self.settings, self.parameters, self.covariance_root)
 
     def encode(self, newdata: Any = None, given: Iterable[int] = ()) -> Rows:
         """Code a frame or file as the model's rows; by default, the rows it was fitted to."""
         if newdata is None:
             return self.require_design().sample.rows
-        schema = self.structure.schema
+        schema = self.model.schema
         frame = read_table(
             newdata, columns=schema.variables, labels=schema.label_columns, fitted=schema.forms
         )
         rows = schema.encode(frame)
         if given:
-            prediction.check_places(self.structure, self.posterior, frame, rows, given)
+            prediction.check_places(self.model, self.posterior, frame, rows, given)
         return rows
 
     def random_part(
         self, rows: Rows, target: str, given: str | Iterable[str] | None = None
-    ) -> Mixture:
+    ) -> RowMixtures:
         """What a target fixes about the random terms at some rows."""
         prediction.check_target(target, given)
         posterior = self.posterior if target == "specific" else None
-        chosen = self.structure.find_terms(given)
-        return prediction.random_part(self.structure, rows, target, chosen, posterior)
+        chosen = self.model.find_terms(given)
+        return prediction.random_part(self.model, rows, target, chosen, posterior)
 
     def predict(
         self,
@@ -305,14 +305,14 @@ class Fit:
         >>> fit.predict({"age": [0, 0], "smoke": [0, 1]}).round(3)
         array([0.133, 0.166])
         """
-        rows = self.encode(newdata, self.structure.find_terms(given) * (target == "specific"))
+        rows = self.encode(newdata, self.model.find_terms(given) * (target == "specific"))
         prediction.check_target(target, given)
         size = self.posterior.rows_at_once if target == "specific" else 1 << 15
 
         def chunk(start: int, stop: int) -> Floats:
             some = rows[start:stop]
             mixture = self.random_part(some, target, given)
-            return prediction.probability(self.structure, self.parameters, some, mixture)
+            return prediction.probability(self.model, self.parameters, some, mixture)
 
         values = np.concatenate(map_chunks(chunk, even_chunks(len(rows), size)))
         if newdata is not None or (design := self.require_design()).n_input == len(rows):
@@ -337,7 +337,7 @@ class Fit:
             raise LimenError(f"n is {n!r}; it must be a whole number of simulations, at least 1.")
         sample = self.require_design().sample
         memory.require(40 * n * len(sample), f"{n:,} simulations", "Ask for fewer at a time.")
-        return self.structure.simulate(self.parameters, sample, n, generator(seed))
+        return self.model.simulate(self.parameters, sample, n, generator(seed))
 
     def save(self, path: str | os.PathLike[str], data: bool = False, groups: bool = False) -> None:
         """Write the model to a file that `limen.load` reads.

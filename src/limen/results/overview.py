@@ -10,24 +10,24 @@ from limen._numerics.arrays import Floats
 from limen.formula import Rows, Sample
 from limen.model import prediction
 from limen.model.association import cluster_levels, within_clusters
-from limen.model.structure import Structure
+from limen.model.specification import Model
 
 _CHUNK = 1 << 17  # rows at once: 1 MB a column
 
 
-def overview(structure: Structure, parameters: Floats, sample: Sample) -> dict[str, Any]:
+def overview(model: Model, parameters: Floats, sample: Sample) -> dict[str, Any]:
     """Average probabilities, and the correlation of two outcomes that share each term.
 
     The two share the terms that enclose it too. They have the rows' average variances, and each
     has the average population probability. `basis` is what `icc` needs in place of the rows.
     """
-    basis = summarise_rows(structure, parameters, sample.rows, sample.outcome_weights)
+    basis = summarise_rows(model, parameters, sample.rows, sample.outcome_weights)
     population, typical = basis.pop("population"), basis.pop("typical")
     correlations = []
-    if structure.terms:
-        variances = average_variances(structure, parameters, basis["effect_moments"])
-        found = within_clusters(structure, parameters, variances, population)
-        levels = zip(cluster_levels(structure), found.liability, found.response, strict=True)
+    if model.terms:
+        variances = average_variances(model, parameters, basis["effect_moments"])
+        found = within_clusters(model, parameters, variances, population)
+        levels = zip(cluster_levels(model), found.liability, found.response, strict=True)
         correlations = [
             {"term": label, "liability": float(a), "response": float(b)} for label, a, b in levels
         ]
@@ -39,22 +39,20 @@ def overview(structure: Structure, parameters: Floats, sample: Sample) -> dict[s
     }
 
 
-def summarise_rows(
-    structure: Structure, parameters: Floats, rows: Rows, weights: Floats
-) -> dict[str, Any]:
+def summarise_rows(model: Model, parameters: Floats, rows: Rows, weights: Floats) -> dict[str, Any]:
     """Weighted means, in plain types: of two probabilities, of the population one's gradient,
     and of the products of what each term's effects multiply."""
     population, typical, gradient = 0.0, 0.0, np.zeros(len(parameters))
-    moments = [np.zeros((len(term.effects),) * 2) for term in structure.terms]
+    moments = [np.zeros((len(term.effects),) * 2) for term in model.terms]
     weights = weights / weights.sum()
     for start in range(0, len(rows), _CHUNK):
         part, w = rows[start : start + _CHUNK], weights[start : start + _CHUNK]
-        mixture = prediction.random_part(structure, part, "population", [], None)
-        found = prediction.averages(structure, parameters, part, mixture, gradient=True)
+        mixture = prediction.random_part(model, part, "population", [], None)
+        found = prediction.averages(model, parameters, part, mixture, gradient=True)
         population += float((w * found.p).sum())
-        typical += float((w * structure.link.cdf(structure.predictor(parameters, part))).sum())
+        typical += float((w * model.link.cdf(model.predictor(parameters, part))).sum())
         gradient += found.gradient(part, w, len(parameters))
-        for total, term, own in zip(moments, structure.terms, part.terms, strict=True):
+        for total, term, own in zip(moments, model.terms, part.terms, strict=True):
             design = term.design(own)
             total += np.einsum("na,nb->ab", design * w[:, None], design)
     return {
@@ -65,7 +63,7 @@ def summarise_rows(
     }
 
 
-def average_variances(structure: Structure, parameters: Floats, moments: list[Any]) -> Floats:
+def average_variances(model: Model, parameters: Floats, moments: list[Any]) -> Floats:
     """Each term's variance, averaged over the rows that have these moments."""
-    roots = (t.root(parameters[s]) for t, s in zip(structure.terms, structure.spans, strict=True))
+    roots = (t.root(parameters[s]) for t, s in zip(model.terms, model.spans, strict=True))
     return np.array([np.sum(r @ r.T * np.array(m)) for r, m in zip(roots, moments, strict=True)])

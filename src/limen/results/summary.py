@@ -104,17 +104,17 @@ def estimates_section(title: str, table: pd.DataFrame, labels: list[str]) -> Sec
 
 def summarise(fit: Fit) -> Summary:
     """What a statistician looks at first."""
-    terms, notes = fit.structure.terms, [f"Note: {note}" for note in fit.notes]
+    terms, notes = fit.model.terms, [f"Note: {note}" for note in fit.notes]
     kind = "mixed model" if terms else "regression"
     sections = [Section(f"{fit.link.capitalize()} {kind}: {fit.formula}", [], _facts(fit), 2)]
     scale = f"{fit.link} scale" + (", conditional on the random terms" if terms else "")
-    if fit.structure.n_coefficients:
+    if fit.model.n_coefficients:
         sections.append(estimates_section(f"Coefficients ({scale})", fit.coefficients, ["term"]))
     if terms:
         labels = ["term", "effect", "parameter"]
         sections.append(estimates_section("Variance components", fit.variance_components, labels))
-    if (mixing := fit.structure.mixing) and mixing.exact:
-        parts = mixing.components(fit.parameters[fit.structure.spans[0]])
+    if (mixing := fit.model.mixing) and mixing.exact:
+        parts = mixing.components(fit.parameters[fit.model.spans[0]])
         rows = [[number(value) for value in row] for row in zip(*parts, strict=True)]
         sections.append(Section(f"Components of the {mixing.title}", [*parts._fields], rows, 0))
     overview = fit.overview
@@ -136,12 +136,12 @@ def summarise(fit: Fit) -> Summary:
 
 
 def _facts(fit: Fit) -> list[list[str]]:
-    schema, info = fit.structure.schema, fit.info
+    schema, info = fit.model.schema, fit.info
     groups = {":".join(t.group): schema.n_levels(i) for i, t in enumerate(schema.random) if t.group}
     sizes = [f"{fit.n_obs:,} observations", *(f"{n:,} levels of {g}" for g, n in groups.items())]
     facts = [["Event", f"{schema.response} = {schema.event}"]] if schema.event is not None else []
     facts.append(["Data", ", ".join(sizes)])
-    if mixing := fit.structure.mixing:
+    if mixing := fit.model.mixing:
         facts.append(["Effects", mixing.title])
     if info.dropped:
         missing = ", ".join(f"{column} ({count:,})" for column, count in info.dropped.items())
@@ -164,7 +164,7 @@ def _facts(fit: Fit) -> list[list[str]]:
 
 def as_dict(fit: Fit) -> dict[str, Any]:
     """The summary in plain types."""
-    schema, info = fit.structure.schema, fit.info
+    schema, info = fit.model.schema, fit.info
     names = "formula link distribution n_obs loglik aic bic converged method integration_error"
     return {
         **{name: getattr(fit, name) for name in names.split()},

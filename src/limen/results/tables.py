@@ -7,28 +7,28 @@ import pandas as pd
 
 from limen._numerics.arrays import Floats
 from limen.estimation.degrees_of_freedom import quantile, upper_tail
-from limen.model.structure import Structure
+from limen.model.specification import Model
 from limen.posterior import Posterior
 
 
 def coefficient_table(
-    structure: Structure,
+    model: Model,
     parameters: Floats,
     std_error: Floats,
     df: Floats,
     conf_level: float = 0.95,
 ) -> pd.DataFrame:
     """Estimates with Wald intervals and p-values; NaN where aliased."""
-    p = structure.n_coefficients
+    p = model.n_coefficients
     estimate, se = parameters[:p].copy(), std_error[:p].copy()
-    estimate[structure.aliased] = se[structure.aliased] = np.nan
+    estimate[model.aliased] = se[model.aliased] = np.nan
     df = np.where(np.isnan(se), np.nan, df[:p])
     reach = quantile(conf_level, df) * se
     with np.errstate(divide="ignore", invalid="ignore"):
         p_value = 2 * upper_tail(np.abs(estimate / se), df)
     return pd.DataFrame(
         {
-            "term": list(structure.schema.coefficient_names),
+            "term": list(model.schema.coefficient_names),
             "estimate": estimate,
             "std_error": se,
             "conf_low": estimate - reach,
@@ -40,7 +40,7 @@ def coefficient_table(
 
 
 def variance_table(
-    structure: Structure,
+    model: Model,
     parameters: Floats,
     std_error: Floats,
     df: Floats,
@@ -48,8 +48,8 @@ def variance_table(
     conf_level: float = 0.95,
 ) -> pd.DataFrame:
     """Wald intervals on each parameter's own scale, except where profile `limits` are given."""
-    reach, values, rows = quantile(conf_level, df), structure.reportable(parameters), []
-    for j, term, own in structure.term_parameters():
+    reach, values, rows = quantile(conf_level, df), model.reportable(parameters), []
+    for j, term, own in model.term_parameters():
         se = std_error[j] if own.domain.is_free(values[j], std_error[j]) else np.nan
         interval = limits[j] if j in limits else own.domain.wald_interval(values[j], reach[j] * se)
         rows.append((term.label, own.effect, own.kind, values[j], se, *interval, df[j]))
@@ -58,7 +58,7 @@ def variance_table(
     return pd.DataFrame(dict(zip(names, [*cells[:3], *cells[3:].astype(float)], strict=True)))
 
 
-def random_effect_table(structure: Structure, posterior: Posterior) -> pd.DataFrame:
+def random_effect_table(model: Model, posterior: Posterior) -> pd.DataFrame:
     """Posterior means and standard deviations; a series or field adds its coordinates."""
     front = ["term", "level", "effect", "estimate", "std_error", "conf_low", "conf_high"]
     tables = []
@@ -66,7 +66,7 @@ def random_effect_table(structure: Structure, posterior: Posterior) -> pd.DataFr
         mean, sd = posterior.means(t), np.sqrt(np.maximum(posterior.variances(t), 0.0))
         order = np.lexsort([*nodes.values.T[::-1], nodes.codes])
         mean, sd, nodes = mean[order].ravel(), sd[order].ravel(), nodes[order]
-        levels = np.array(structure.schema.levels(t), dtype=object)[nodes.codes]
+        levels = np.array(model.schema.levels(t), dtype=object)[nodes.codes]
         reach = quantile(0.95) * sd
         columns = [
             term.label,

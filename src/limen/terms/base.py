@@ -19,7 +19,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from limen._numerics.arrays import Bools, Floats, Ints
-from limen._numerics.sparse import Stencil
+from limen._numerics.sparse import SparseRows
 from limen.data.sample import UNKNOWN_GROUP, RandomTerm, TermRows
 from limen.parameters import Parameter
 from limen.terms.distributions import Distribution
@@ -48,7 +48,7 @@ class Interpolation:
     A row that is not `known` has nothing to learn from the nodes, and zero weights.
     """
 
-    stencil: Stencil
+    sparse_rows: SparseRows
     residual: Floats
     known: Bools
 
@@ -212,7 +212,7 @@ class Term(ABC):
         """`n` draws of the term, as the columns of an array with one row for each of `rows`."""
         nodes, q = self.nodes(rows), len(self.effects)
         noise, parents = rng.standard_normal((len(nodes), q * n)), self.parents(nodes.rows)
-        whitening = Stencil(parents, self.innovations(values, nodes.rows, parents), len(parents))
+        whitening = SparseRows(parents, self.innovations(values, nodes.rows, parents), len(parents))
         process = whitening.forward_solve(noise).reshape(-1, q, n)
         return np.einsum("rb,rbn->rn", self.design(rows) @ self.root(values), process[nodes.of_row])
 

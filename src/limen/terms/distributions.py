@@ -27,7 +27,7 @@ _INVERSE = Scale(lambda df: -1 / df, lambda x: -1 / x, lambda x: x**-2.0)
 _PROPORTION = Domain.between(0.0, 1.0)
 
 
-class Components(NamedTuple):
+class NormalMixture(NamedTuple):
     """Normals to mix. The sign of an `sd` means nothing."""
 
     weight: Floats
@@ -57,7 +57,7 @@ class Distribution(ABC):
         return -upper, upper
 
     @abstractmethod
-    def mixture(self, psi: Floats) -> Components:
+    def mixture(self, psi: Floats) -> NormalMixture:
         """The components, as a smooth function."""
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Distribution(ABC):
         """The same distribution with more components, if they only approximate it."""
         return self if self.exact else replace(self, count=self.count * 8 // 5)
 
-    def components(self, values: Floats) -> Components:
+    def components(self, values: Floats) -> NormalMixture:
         """The mixture at reported values."""
         return self.mixture(self.from_reported(values))
 
@@ -98,12 +98,12 @@ class StudentT(Distribution):
         # Below three degrees of freedom the standard deviation soon ceases to exist.
         return np.array([-np.inf, 1e-3]), np.array([np.inf, 3**-0.5])
 
-    def mixture(self, psi: Floats) -> Components:
+    def mixture(self, psi: Floats) -> NormalMixture:
         z, weight = normal_rule(self.count)
         half, tail = 0.5 / psi[1] ** 2, ndtr(-np.abs(z))
         precision = np.where(z < 0, gammaincinv(half, tail), gammainccinv(half, tail)) / half
         # Components over 50 times the scale hold under 1e-5 of the mass, and are dear to integrate.
-        return Components(weight, 0 * z, psi[0] * (precision**2 + 50.0**-4) ** -0.25)
+        return NormalMixture(weight, 0 * z, psi[0] * (precision**2 + 50.0**-4) ** -0.25)
 
     def reported(self, psi: Floats) -> Floats:
         return np.array([abs(psi[0]) / math.sqrt(1 - 2 * psi[1] ** 2), psi[1] ** -2])
@@ -132,11 +132,11 @@ class SkewNormal(Distribution):
         # Beyond this the normal part is too narrow to smooth the half-normal's nodes.
         return np.array([-np.inf, -0.98]), np.array([np.inf, 0.98])
 
-    def mixture(self, psi: Floats) -> Components:
+    def mixture(self, psi: Floats) -> NormalMixture:
         (z, weight), delta = half_normal_rule(self.count), psi[1]
         scale = abs(psi[0]) / math.sqrt(1 - 2 / math.pi * delta**2)
         sd = np.full(len(z), scale * math.sqrt(1 - delta**2))
-        return Components(weight, scale * delta * (z - weight @ z), sd)
+        return NormalMixture(weight, scale * delta * (z - weight @ z), sd)
 
     def reported(self, psi: Floats) -> Floats:
         ratio = psi[1] / math.sqrt(math.pi / 2 - psi[1] ** 2)
@@ -164,7 +164,7 @@ class TwoNormals(Distribution):
         Parameter("share", "between components", _PROPORTION, (0,)),
     )
 
-    def mixture(self, psi: Floats) -> Components:
+    def mixture(self, psi: Floats) -> NormalMixture:
         return _centred(psi[1:2], psi[2:], psi[0])
 
     def reported(self, psi: Floats) -> Floats:
@@ -204,7 +204,7 @@ class MassPoints(Distribution):
         named = [("weight", p) for p in points] + [("position", p) for p in points[:-1]]
         return tuple(Parameter(kind, point, _PROPORTION, (0,)) for kind, point in named)
 
-    def mixture(self, psi: Floats) -> Components:
+    def mixture(self, psi: Floats) -> NormalMixture:
         return _centred(psi[: self.count - 1], psi[self.count - 1 :], 0.0)
 
     @staticmethod
@@ -232,10 +232,10 @@ class MassPoints(Distribution):
         return self.at(weight, sd * z)
 
 
-def _centred(distance: Floats, log_odds: Floats, sd: float) -> Components:
+def _centred(distance: Floats, log_odds: Floats, sd: float) -> NormalMixture:
     log_odds, mean = np.append(0.0, log_odds), np.append(0.0, distance)
     weight = np.exp(log_odds - np.logaddexp.reduce(log_odds))
-    return Components(weight, mean - weight @ mean, np.full(len(mean), sd))
+    return NormalMixture(weight, mean - weight @ mean, np.full(len(mean), sd))
 
 
 @cache

@@ -3,7 +3,7 @@
 import numpy as np
 
 from limen._numerics.arrays import Floats, distinct
-from limen._numerics.sparse import Stencil
+from limen._numerics.sparse import SparseRows
 from limen.data.sample import TermRows
 from limen.errors import LimenError
 from limen.parameters import CORRELATION, Parameter
@@ -80,5 +80,5 @@ class Grouped(Term):
         size = len(nodes.codes)
         index = np.minimum(np.searchsorted(nodes.codes, rows.codes), size - 1)
         known = nodes.codes[index] == rows.codes
-        stencil = Stencil(index[:, None], known[:, None].astype(float), size)
-        return Interpolation(stencil, np.zeros(len(index)), known)
+        sparse_rows = SparseRows(index[:, None], known[:, None].astype(float), size)
+        return Interpolation(sparse_rows, np.zeros(len(index)), known)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, distinct
-from limen._numerics.sparse import Stencil
+from limen._numerics.sparse import SparseRows
 from limen.data.sample import TermRows
 from limen.data.spelling import listing
 from limen.parameters import DISTANCE, Domain, Parameter
@@ -121,7 +121,7 @@ class Process(Term):
         weight, residual = self.krige(values, np.nan_to_num(targets), places, near)
         known = near[:, 0] >= 0
         index = np.where(near < 0, np.maximum(near[:, :1], 0), near)
-        return Interpolation(Stencil(index, weight, len(places)), residual * known, known)
+        return Interpolation(SparseRows(index, weight, len(places)), residual * known, known)
 
     def krige(
         self, values: Floats, targets: Floats, places: Floats, neighbours: Ints

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, distinct
-from limen._numerics.sparse import Stencil
+from limen._numerics.sparse import SparseRows
 from limen.data.sample import TermRows
 from limen.errors import DataError
 from limen.parameters import CORRELATION, Parameter, Scale
@@ -91,7 +91,7 @@ class Series(Process):
         index = np.where(usable, index, index[:, ::-1])
         residual = np.maximum(1 - (weight * r).sum(axis=1), 0.0)
         known = usable.any(axis=1)
-        return Interpolation(Stencil(index, weight, size), residual * known, known)
+        return Interpolation(SparseRows(index, weight, size), residual * known, known)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Sparse rows, and the factorisation and selected inverse of the precision that they make."""
 
-from limen._numerics.sparse.rows import Stencil
+from limen._numerics.sparse.rows import SparseRows
 from limen._numerics.sparse.system import Factor, System, analyse
 
-__all__ = ["Factor", "Stencil", "System", "analyse"]
+__all__ = ["Factor", "SparseRows", "System", "analyse"]

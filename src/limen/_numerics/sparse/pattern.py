@@ -1,4 +1,4 @@
-"""The entries of a precision that can be nonzero, and how stencils add up to them."""
+"""The entries of a precision that can be nonzero, and how sparse rows add up to them."""
 
 import functools
 
@@ -53,7 +53,7 @@ class Pattern:
         ]
 
     def assemble(self, weights: list[Floats], precisions: list[Floats | None]) -> Floats:
-        """The sum of A' diag(precision) A over the stencils."""
+        """The sum of A' diag(precision) A over the sparse rows."""
         values = np.zeros(len(self.one))
         for pairs, shape, weight, precision in zip(
             self._pairs, self.shapes, weights, precisions, strict=True

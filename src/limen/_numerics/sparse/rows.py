@@ -17,14 +17,14 @@ _ENTRIES_PER_TOTAL, _MOST_TOTALS = 12, 8
 
 
 @dataclass(frozen=True, eq=False)
-class Stencil:
+class SparseRows:
     """The matrix A of `size` columns whose row i holds `weight[i]` at `index[i]`.
 
     An index may repeat within a row, and its weights then add up.
 
     Examples
     --------
-    >>> steps = Stencil(np.array([[0, 0], [1, 0]]), np.array([[1.0, 0.0], [1.0, -1.0]]), 2)
+    >>> steps = SparseRows(np.array([[0, 0], [1, 0]]), np.array([[1.0, 0.0], [1.0, -1.0]]), 2)
     >>> steps.apply(np.array([2.0, 5.0]))
     array([2., 3.])
     >>> steps.forward_solve(np.array([2.0, 3.0]))

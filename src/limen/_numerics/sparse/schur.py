@@ -6,7 +6,7 @@ import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, runs, starts_of
 from limen._numerics.lanes import WIDTH
-from limen._numerics.sparse import rows_loops as stencil
+from limen._numerics.sparse import rows_loops as sparse_rows
 from limen._numerics.sparse import schur_loops as schur
 from limen._numerics.sparse.pattern import Pattern
 from limen._numerics.sparse.supernodes import Supernodes, log_product
@@ -92,10 +92,10 @@ class Blocked:
     def solve(self, factor: list[Floats], panel: Floats) -> None:
         sparse, pivots, dense = factor
         term = panel[: self._offset]
-        stencil.scatter(self._starts, self._index, sparse, term, panel)
+        sparse_rows.scatter(self._starts, self._index, sparse, term, panel)
         term *= (0.5 / pivots)[:, None]  # the one that ends each row has doubled it
         self._dense.solve(dense, panel[self._offset :])
-        stencil.gather(self._starts, self._index, sparse, panel, term)
+        sparse_rows.gather(self._starts, self._index, sparse, panel, term)
 
     def invert(self, factor: list[Floats]) -> Floats:
         sparse, pivots, dense = factor

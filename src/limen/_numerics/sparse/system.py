@@ -1,4 +1,4 @@
-"""The posterior precision P, a sum of A' diag(tau) A over stencils, and its factorisation."""
+"""The posterior precision P, a sum of A' diag(tau) A over sparse rows, and its factorisation."""
 
 from typing import Protocol
 
@@ -106,7 +106,7 @@ def analyse(
     coordinates: Floats | None = None,
     solver: str = "auto",
 ) -> System:
-    """Prepare to factor precisions built from stencils with these indices.
+    """Prepare to factor precisions built from sparse rows with these indices.
 
     Parameters
     ----------

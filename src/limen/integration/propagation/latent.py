@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement, permutations, starmap
 import numpy as np
 
 from limen._numerics.arrays import Floats, nests_within
-from limen._numerics.sparse import Stencil
+from limen._numerics.sparse import SparseRows
 from limen.integration.problem import Problem
 from limen.integration.propagation.conditional import Conditional, Solver
 from limen.integration.propagation.sites import Sites
@@ -73,18 +73,18 @@ class LatentConditional(Conditional):
             random, solver.sites.whitened, solver.columns, strict=True
         ):
             np.einsum("ia,ab->ib", design, working.factor(theta), out=loading[:, columns])
-        self.stencil = Stencil(solver.index, loading, solver.latents.size)
+        self.sparse_rows = SparseRows(solver.index, loading, solver.latents.size)
         self.priors = [solver.prior(t, theta) for t in range(len(random))]
         self.weights = weights = [loading, *(weight for weight, *_ in self.priors)]
         self.factor = solver.system.factor(weights, [precision] + [None] * len(random))
-        self.effects = self.factor.solve(self.stencil.transposed(pull))
-        self.mean = self.stencil.apply(self.effects)
+        self.effects = self.factor.solve(self.sparse_rows.transposed(pull))
+        self.mean = self.sparse_rows.apply(self.effects)
         self.with_effects = self.factor.covariances(0)
         self.variance = np.einsum("ik,ik->i", loading, self.with_effects)
         self.residual = pull - precision * self.mean
         prior_logdet = sum(np.log(weight[:, 0]).sum() for weight, *_ in self.priors)
         self.value = prior_logdet + 0.5 * (np.einsum("i,i", pull, self.mean) - self.factor.logdet)
-        self._couplings: dict[int, tuple[list[tuple[Stencil, Stencil | None]], Floats]] = {}
+        self._couplings: dict[int, tuple[list[tuple[SparseRows, SparseRows | None]], Floats]] = {}
 
     def gradient(self) -> Floats:
         solver, by_decay = self.solver, [list[float]() for _ in self.priors]
@@ -100,7 +100,7 @@ class LatentConditional(Conditional):
         return solver.contract(by_loading, by_decay)
 
     def apply(self, columns: Floats) -> Floats:
-        return self.stencil.apply(self.factor.solve(self.stencil.transposed(columns)))
+        return self.sparse_rows.apply(self.factor.solve(self.sparse_rows.transposed(columns)))
 
     def lighten(self) -> Conditional:
         self.factor.keep_only_entries()
@@ -109,7 +109,7 @@ class LatentConditional(Conditional):
     def term_mean(self, t: int) -> Floats:
         columns = self.solver.columns[t]
         effects = self.effects[self.solver.index[:, columns]]
-        return np.einsum("ik,ik->i", self.stencil.weight[:, columns], effects)
+        return np.einsum("ik,ik->i", self.sparse_rows.weight[:, columns], effects)
 
     def couple(self, power: int, columns: Floats) -> Floats:
         """Two sites are taken to covary only through a node that they share, or neighbouring
@@ -137,7 +137,7 @@ class LatentConditional(Conditional):
             total[:, c] += np.einsum("ik,ik->i", weights[0], self.with_effects - moved) / step
         return total
 
-    def _coupling(self, power: int) -> tuple[list[tuple[Stencil, Stencil | None]], Floats]:
+    def _coupling(self, power: int) -> tuple[list[tuple[SparseRows, SparseRows | None]], Floats]:
         solver, latents, found = self.solver, self.solver.latents, []
         for t, working in enumerate(solver.random):
             m, node = len(latents.nodes[t].codes), solver.sites.nodes[t]
@@ -155,7 +155,7 @@ class LatentConditional(Conditional):
                 parents = latents.parents[t]
                 between = self.factor.entries(*np.broadcast_arrays(own, latents.priors[t]))
                 correlation = between / (sd * sd[parents, 0]) * (parents != parents[:, :1])
-                neighbours = Stencil(parents, correlation**power, m)
+                neighbours = SparseRows(parents, correlation**power, m)
             found.append((_monomials(shared, power), node, m, neighbours))
         diagonal = sum(np.einsum("ik,ik->i", features, features) for features, *_ in found)
         # Terms that explain the same variance would be counted twice.
@@ -164,7 +164,7 @@ class LatentConditional(Conditional):
         for features, node, m, neighbours in found:
             k = features.shape[1]
             weight = features * np.sqrt(scale)[:, None]
-            parts.append((Stencil(node[:, None] * k + np.arange(k), weight, m * k), neighbours))
+            parts.append((SparseRows(node[:, None] * k + np.arange(k), weight, m * k), neighbours))
         return parts, diagonal * scale
 
 

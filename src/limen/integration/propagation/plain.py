@@ -111,7 +111,7 @@ class Propagation(Integrator):
         state = self.solve(theta, 1e-4)
         return self._posterior(theta, state.precision, state.pull)
 
-    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+    def posterior_sensitivity(self, theta: Floats, axes: Floats) -> list[Floats]:
         response, p = self.polish(theta), self.problem.rank
         centre = self._posterior(theta, *response.predict(theta))
         # The coefficients act only through the sites' pull, so one factor serves them all.

@@ -152,8 +152,8 @@ class Refined(Integrator):
     def posterior(self, theta: Floats) -> Posterior:
         return self._one_copy.posterior(theta)
 
-    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
-        return self._one_copy.posterior_moves(theta, axes)
+    def posterior_sensitivity(self, theta: Floats, axes: Floats) -> list[Floats]:
+        return self._one_copy.posterior_sensitivity(theta, axes)
 
 
 def _written_out(problem: Problem) -> Problem:

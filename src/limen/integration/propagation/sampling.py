@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from limen._numerics import progress
 from limen._numerics.arrays import Floats, summing
-from limen._numerics.sparse import Stencil
+from limen._numerics.sparse import SparseRows
 from limen._numerics.threads import map_chunks
 from limen.families.outcome_loops import log_probabilities
 from limen.integration.integrator import Evaluation
@@ -37,7 +37,7 @@ class Sampler:
         self.normal = LatentConditional(self.solver, state.theta, state.precision, state.pull)
         latents, index = self.solver.latents, self.solver.index
         self.priors = [
-            [Stencil(parents, part, latents.size) for part in prior]
+            [SparseRows(parents, part, latents.size) for part in prior]
             for parents, prior in zip(latents.priors, self.normal.priors, strict=True)
         ]
         edges = (np.stack(np.broadcast_arrays(i[:, :1], i)) for i in (index, *latents.priors))
@@ -71,14 +71,14 @@ class Sampler:
 
     def _draw(self, rng: np.random.Generator) -> tuple[Floats, Floats, Floats, Floats]:
         """Effects, their sums at the sites, each part's log weight and each outcome's slope."""
-        state, stencil = self.state, self.normal.stencil
+        state, sparse_rows = self.state, self.normal.sparse_rows
         noise = np.sqrt(state.precision)[:, None] * rng.standard_normal((len(self.sites), _PAIRS))
-        pushed = stencil.transposed(noise)
+        pushed = sparse_rows.transposed(noise)
         for whitening, *_ in self.priors:
             pushed += whitening.transposed(rng.standard_normal((len(whitening.index), _PAIRS)))
         away = self.normal.factor.solve(pushed)
         effects = self.normal.effects[:, None] + np.hstack([away, -away])
-        field = stencil.apply(effects)
+        field = sparse_rows.apply(effects)
         eta, sign, count = self.outcomes.table(state.theta[: self.problem.rank])
         parts = np.empty((3, len(eta), 2 * _PAIRS))
         at, signs = (eta[:, None] + field[self.site]).ravel(), np.repeat(sign, 2 * _PAIRS)

@@ -17,11 +17,11 @@ from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.problem import Problem
 from limen.integration.quadrature.blocks import Block, cut_blocks
 from limen.integration.quadrature.enclosing import Enclosing
+from limen.integration.quadrature.filtering import Filter, choose_grid
 from limen.integration.quadrature.leaves import Leaves
 from limen.integration.quadrature.levels import Level
 from limen.integration.quadrature.rule import Rule
-from limen.integration.quadrature.series import Filter, choose_grid
-from limen.posterior import Atoms, MixturePosterior, Table
+from limen.posterior import Atoms, LevelPosterior, MixturePosterior
 from limen.terms.series import successive_lags
 
 T = TypeVar("T")
@@ -158,18 +158,18 @@ class Quadrature(Integrator):
         return np.concatenate(scores)[:, np.argsort(self.position)], weights
 
     def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
-        def one(block: Block, level: Level) -> list[Table]:
+        def one(block: Block, level: Level) -> list[LevelPosterior]:
             atoms = level.atoms(block.units(np.ones(len(block.weight))), shaped)
             return tabulate(self.problem, self.hierarchy, theta, block, atoms)
 
         problem = self.problem
-        tables = tuple(map(Table.join, zip(*self.map_levels(theta, one), strict=True)))
+        tables = tuple(map(LevelPosterior.join, zip(*self.map_levels(theta, one), strict=True)))
         terms = problem.terms
         values = tuple(working.reported(theta) for working in problem.random)
         nodes = tuple(problem.nodes(t).rows for t in range(len(terms)))
         return MixturePosterior(terms, values, nodes, tables)
 
-    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+    def posterior_sensitivity(self, theta: Floats, axes: Floats) -> list[Floats]:
         # A step must be long enough to rise above the rule's noise.
         steps = np.clip(0.003 / (np.linalg.norm(axes, axis=0) + 1e-300), 0.02, 1.0)
         centre, *moved = (
@@ -186,7 +186,7 @@ class Quadrature(Integrator):
 
 def tabulate(
     problem: Problem, hierarchy: Hierarchy, theta: Floats, block: Block, atoms: list[Atoms]
-) -> list[Table]:
+) -> list[LevelPosterior]:
     """One table for each level, from the outermost in."""
     outer, tables = hierarchy.outer, []
     for d, points in enumerate(atoms):
@@ -201,5 +201,5 @@ def tabulate(
             )
             lineage[:, -1] = np.where(following, node + 1, -1)
         root = block_diagonal([problem.random[t].root(theta) for t in terms])
-        tables.append(Table.of(terms, lineage, points, root))
+        tables.append(LevelPosterior.of(terms, lineage, points, root))
     return tables

@@ -20,7 +20,7 @@ from limen.formula.evaluate import Evaluator, Learned
 from limen.integration.clusters import rescaled, weight_unit
 from limen.integration.problem import Problem
 from limen.io import read_table
-from limen.model.structure import Structure, enclosing_terms
+from limen.model.specification import Model, enclosing_terms
 from limen.results.fit import Fit, Info
 from limen.results.importing.given import (
     read_coefficients,
@@ -99,17 +99,15 @@ def from_estimates(
     schema, sample = design.schema, design.sample
     beta, order = read_coefficients(coefficients, design)
     terms, family = _terms(design, variance_components), Binomial(chosen)
-    structure = Structure(
-        schema, family, terms, _null(beta, design), enclosing_terms(terms, sample)
-    )
-    beta[structure.aliased] = 0.0
-    parameters = read_variances(variance_components, structure, beta)
-    structure.check(parameters)
+    model = Model(schema, family, terms, _null(beta, design), enclosing_terms(terms, sample))
+    beta[model.aliased] = 0.0
+    parameters = read_variances(variance_components, model, beta)
+    model.check(parameters)
 
     root = None
     notes = ["No covariance matrix was given, so there are no standard errors or intervals."]
     if vcov is not None:
-        root, complete = read_covariance(vcov, structure.names, schema, order, structure.aliased)
+        root, complete = read_covariance(vcov, model.names, schema, order, model.aliased)
         held = (
             "The covariance matrix covers only the coefficients. The variance parameters are held "
             "fixed, so intervals for probabilities and effects may be too wide or too narrow."
@@ -131,9 +129,7 @@ def from_estimates(
         n_dropped=design.n_input - len(sample),
         imported=True,
     )
-    return Fit(
-        structure, parameters, root, info, Settings(), design, found, sources=source_paths(data)
-    )
+    return Fit(model, parameters, root, info, Settings(), design, found, sources=source_paths(data))
 
 
 def _terms(design: Design, given: Any) -> tuple[Term, ...]:

@@ -14,7 +14,7 @@ from limen.data.columns import find_columns
 from limen.data.labels import Labels, label_text
 from limen.errors import LimenError, require_choice, suggestion
 from limen.formula import Design, Schema
-from limen.model.structure import Structure
+from limen.model.specification import Model
 from limen.parameters import Parameter
 
 Slots = dict[int, Parameter]  # by position in the parameter vector
@@ -232,17 +232,17 @@ def _root(matrix: Floats) -> Floats:
     return sd[:, None] * axes[:, kept] * np.sqrt(spread[kept])
 
 
-def read_variances(given: Any, structure: Structure, coefficients: Floats) -> Floats:
+def read_variances(given: Any, model: Model, coefficients: Floats) -> Floats:
     """The whole parameter vector."""
-    names = structure.names
+    names = model.names
     parameters = np.append(coefficients, np.full(len(names) - len(coefficients), np.nan))
-    seen, scales = set(), {j: own.domain.scale for j, _, own in structure.term_parameters()}
-    for j, value in _entries(given, structure):
+    seen, scales = set(), {j: own.domain.scale for j, _, own in model.term_parameters()}
+    for j, value in _entries(given, model):
         if j in seen:
             raise LimenError(f"variance_components= gives {names[j]} twice.")
         seen.add(j)
         parameters[j] = value
-    for j in structure.undefined(parameters):  # any value serves beside a variance of zero
+    for j in model.undefined(parameters):  # any value serves beside a variance of zero
         if np.isnan(parameters[j]):
             parameters[j] = scales[j].back(np.zeros(()))
     absent = [names[j] for j in np.flatnonzero(np.isnan(parameters)) if j >= len(coefficients)]
@@ -255,39 +255,37 @@ def read_variances(given: Any, structure: Structure, coefficients: Floats) -> Fl
     return parameters
 
 
-def _entries(given: Any, structure: Structure) -> Values:
+def _entries(given: Any, model: Model) -> Values:
     if isinstance(given, pd.DataFrame):
-        yield from _from_frame(given, structure)
+        yield from _from_frame(given, model)
     elif isinstance(given, Mapping) or (
         isinstance(given, pd.Series) and given.index.dtype.kind != "i"
     ):
         for key, value in given.items():
-            if key in (names := structure.names)[structure.n_coefficients :]:
+            if key in (names := model.names)[model.n_coefficients :]:
                 yield from _fill({names.index(key): Parameter.sd(key)}, value, key)
             else:
-                yield from _from_term(_slots(structure, key), value, key)
+                yield from _from_term(_slots(model, key), value, key)
     elif given is not None:
-        if len(labels := list(dict.fromkeys(term.label for term in structure.terms))) > 1:
+        if len(labels := list(dict.fromkeys(term.label for term in model.terms))) > 1:
             raise LimenError(  # lme4 sorts the terms by their numbers of groups
                 f"Give variance_components= by term, as a dict with the keys {labels}."
             )
-        yield from _fill(_slots(structure, None), given, "variance_components=")
+        yield from _fill(_slots(model, None), given, "variance_components=")
 
 
-def _slots(structure: Structure, key: Any) -> Slots:
+def _slots(model: Model, key: Any) -> Slots:
     """The parameters of the terms with a label; lme4 writes `a:b` as `b:a`."""
-    terms = structure.terms
+    terms = model.terms
     chosen = [t for t, term in enumerate(terms) if key is None or plain(term.label) == plain(key)]
     try:
-        chosen = chosen or structure.find_terms(None if key is None else str(key))
+        chosen = chosen or model.find_terms(None if key is None else str(key))
     except LimenError:
         hint = suggestion(key, [t.label for t in terms]) if terms else "The formula has none."
         raise LimenError(
             f"variance_components= names {key!r}, which is not a random term. {hint}"
         ) from None
-    return {
-        j: p for t in chosen for j, p in enumerate(terms[t].parameters, structure.spans[t].start)
-    }
+    return {j: p for t in chosen for j, p in enumerate(terms[t].parameters, model.spans[t].start)}
 
 
 def _of_kind(slots: Slots, kind: str, label: Any) -> Slots:
@@ -355,10 +353,10 @@ def _effects(name: Any) -> list[tuple[str, ...]]:
     return sorted(map(plain, name if isinstance(name, tuple) else str(name).split(",")))
 
 
-def _from_frame(table: pd.DataFrame, structure: Structure) -> Values:
+def _from_frame(table: pd.DataFrame, model: Model) -> Values:
     """limen's own table, or lme4's `as.data.frame(VarCorr(model))`."""
     if {"grp", "var1", "var2", "sdcor"} <= set(table):
-        labels = [term.label for term in structure.terms]
+        labels = [term.label for term in model.terms]
         for group, one, other, value in table[["grp", "var1", "var2", "sdcor"]].to_numpy().tolist():
             stem, _, copy = str(group).rpartition(".")  # a group's second term is "id.1"
             label = stem if copy.isdecimal() and group not in labels else group
@@ -367,7 +365,7 @@ def _from_frame(table: pd.DataFrame, structure: Structure) -> Values:
             entry = (
                 {"sd": {one: value}} if pd.isna(other) else {"correlation": {(one, other): value}}
             )
-            yield from _from_term(_slots(structure, label), entry, label)
+            yield from _from_term(_slots(model, label), entry, label)
         return
     if not {"term", "estimate"} <= set(table):
         raise LimenError(
@@ -377,4 +375,4 @@ def _from_frame(table: pd.DataFrame, structure: Structure) -> Values:
     for row in table.to_dict("records"):
         value = {row["effect"]: row["estimate"]} if "effect" in row else row["estimate"]
         entry = {row.get("parameter", "sd"): value}
-        yield from _from_term(_slots(structure, row["term"]), entry, row["term"])
+        yield from _from_term(_slots(model, row["term"]), entry, row["term"])

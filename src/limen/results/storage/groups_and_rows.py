@@ -17,8 +17,8 @@ from limen.data.labels import Labels
 from limen.errors import require_valid
 from limen.formula import Design, Sample, Schema, TermRows
 from limen.formula.design import as_frame
-from limen.model.structure import Structure
-from limen.posterior import GaussianPosterior, MixturePosterior, Posterior, Table
+from limen.model.specification import Model
+from limen.posterior import GaussianPosterior, LevelPosterior, MixturePosterior, Posterior
 from limen.results.storage.archive import Archive
 from limen.results.storage.schemas import levels_from_json
 
@@ -41,13 +41,13 @@ def pack_posterior(posterior: Posterior, arrays: dict[str, NDArray]) -> dict[str
 
 
 def unpack_posterior(
-    entry: dict[str, Any], archive: Archive, structure: Structure, parameters: Floats
+    entry: dict[str, Any], archive: Archive, model: Model, parameters: Floats
 ) -> Posterior:
     """The inverse of `pack_posterior`."""
-    terms = structure.terms
+    terms = model.terms
     require_valid(entry["kind"] in ("gaussian", "mixture"), "the posterior")
-    values = tuple(parameters[span] for span in structure.spans)
-    nodes = tuple(_nodes(archive, structure, t) for t in range(len(terms)))
+    values = tuple(parameters[span] for span in model.spans)
+    nodes = tuple(_nodes(archive, model, t) for t in range(len(terms)))
     if entry["kind"] == "gaussian":
         widths = [len(term.effects) for term in terms]
         size = sum(len(rows.codes) * q for rows, q in zip(nodes, widths, strict=True))
@@ -64,7 +64,7 @@ def unpack_posterior(
         precision = archive.floats("posterior/precision", len(index))
         mean = archive.floats("posterior/mean", size)
         return GaussianPosterior(terms, values, nodes, index, loading, precision, mean)
-    tables: list[Table] = []
+    tables: list[LevelPosterior] = []
     for level, listed in enumerate(entry["levels"]):
         known = all(type(t) is int and 0 <= t < len(terms) for t in listed)
         above = tables[-1].terms if tables else ()
@@ -74,7 +74,7 @@ def unpack_posterior(
         require_valid(
             own and own == list(once) and not set(own) & set(above), "the posterior's levels"
         )
-        tables.append(_table(archive, f"posterior/{level}", listed, own, structure, nodes))
+        tables.append(_table(archive, f"posterior/{level}", listed, own, model, nodes))
     covered = set(tables[-1].terms) == set(range(len(terms)))
     require_valid(
         covered and not any(not (term.independent_nodes or term.markov) for term in terms),
@@ -83,9 +83,9 @@ def unpack_posterior(
     return MixturePosterior(terms, values, nodes, tuple(tables))
 
 
-def _nodes(archive: Archive, structure: Structure, t: int) -> TermRows:
-    term = structure.terms[t]
-    codes = archive.indices(f"nodes/{t}/codes", structure.schema.n_levels(t), None)
+def _nodes(archive: Archive, model: Model, t: int) -> TermRows:
+    term = model.terms[t]
+    codes = archive.indices(f"nodes/{t}/codes", model.schema.n_levels(t), None)
     width = 0 if term.independent_nodes else len(term.axes)
     values = archive.floats(f"nodes/{t}/values", len(codes), width)
     require_valid(len(codes), f"nodes/{t}")
@@ -100,11 +100,11 @@ def _table(
     folder: str,
     listed: list[int],
     own: list[int],
-    structure: Structure,
+    model: Model,
     nodes: tuple[TermRows, ...],
-) -> Table:
+) -> LevelPosterior:
     sizes = [len(nodes[t].codes) for t in listed]
-    n, width = sizes[-1], sum(len(structure.terms[t].effects) for t in listed)
+    n, width = sizes[-1], sum(len(model.terms[t].effects) for t in listed)
     lineage = archive.indices(f"{folder}/lineage", max(sizes), n, len(listed), low=-1)
     for slot, (t, column) in enumerate(zip(listed, lineage.T, strict=True)):
         following = slot != listed.index(t)  # a series' next time, where -1 is none
@@ -122,7 +122,7 @@ def _table(
     require_valid(np.allclose(np.add.reduceat(weight, starts[:-1]), 1.0), f"{folder}/weight")
     mean = archive.floats(f"{folder}/mean", len(weight), width)
     covariance = archive.floats(f"{folder}/covariance", n, width, width)
-    return Table(tuple(listed), lineage, starts, weight, mean, covariance)
+    return LevelPosterior(tuple(listed), lineage, starts, weight, mean, covariance)
 
 
 def pack_design(design: Design, arrays: dict[str, NDArray]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from limen.estimation.degrees_of_freedom import DegreesOfFreedom
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty
 from limen.families import FAMILIES, get_link
-from limen.model.structure import Structure
+from limen.model.specification import Model
 from limen.posterior import Posterior
 from limen.results.fit import Fit, Info, Stored
 from limen.results.storage.archive import FORMAT, MANIFEST, VERSION, Archive
@@ -113,23 +113,23 @@ def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]
 
 
 def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
-    structure = _structure(manifest, archive)
-    size = len(structure.names)
+    model = _model(manifest, archive)
+    size = len(model.names)
     parameters = archive.array("parameters", "f", size).astype(np.float64)
-    structure.check(parameters)
+    model.check(parameters)
     root = archive.floats("covariance_root", size, None) if manifest["covariance"] else None
     require_valid(root is None or root.shape[1] <= size, "the shape of covariance_root")
     info = _info(manifest["info"])
     require_valid(all(type(j) is int and 0 <= j < size for j in manifest["limits"]), "the limits")
     limits = archive.array("limits", "f", len(manifest["limits"]), 2).tolist()
-    posterior = None if structure.terms else Posterior((), (), ())
-    sensitivity: tuple[Floats, ...] | None = None if structure.terms else ()
-    if structure.terms and manifest["posterior"] is not None:
-        require_valid(structure.schema.has_groups, "the list of groups")
-        posterior = unpack_posterior(manifest["posterior"], archive, structure, parameters)
+    posterior = None if model.terms else Posterior((), (), ())
+    sensitivity: tuple[Floats, ...] | None = None if model.terms else ()
+    if model.terms and manifest["posterior"] is not None:
+        require_valid(model.schema.has_groups, "the list of groups")
+        posterior = unpack_posterior(manifest["posterior"], archive, model, parameters)
         sensitivity = tuple(
             archive.floats(f"sensitivity/{t}", len(n.codes), len(term.effects), root.shape[1])
-            for t, (term, n) in enumerate(zip(structure.terms, posterior.nodes, strict=True))
+            for t, (term, n) in enumerate(zip(model.terms, posterior.nodes, strict=True))
             if root is not None
         )
     design = digest = penalty = None
@@ -139,26 +139,26 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
             "input" in digest and ("totals" in digest) == ("incomplete" in digest), "digest"
         )
     else:
-        design = unpack_design(manifest["data"], archive, structure.schema, info.dropped)
+        design = unpack_design(manifest["data"], archive, model.schema, info.dropped)
     if design and info.penalty and manifest["version"] == 1:  # each column had a prior of its own
         none, sample = Penalty(info.penalty, np.empty((0, 0))), design.sample
         penalty = none.with_columns(sample.rows.fixed, sample.weighted_trials)
     elif design and info.penalty:
-        effects = archive.floats("penalised_effects", None, structure.n_coefficients)
+        effects = archive.floats("penalised_effects", None, model.n_coefficients)
         penalty = Penalty(info.penalty, effects)
     settings = Settings(
         info.options.get("method", "auto"), info.options.get("solver", "auto"), penalty
     )
     stored = Stored(
         dict(zip(manifest["limits"], map(tuple, limits), strict=True)),
-        _overview(manifest["overview"], structure),
+        _overview(manifest["overview"], model),
         digest,
         posterior,
         sensitivity,
         path,
     )
     return Fit(
-        structure,
+        model,
         parameters,
         root,
         info,
@@ -169,7 +169,7 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     )
 
 
-def _structure(manifest: dict[str, Any], archive: Archive) -> Structure:
+def _model(manifest: dict[str, Any], archive: Archive) -> Model:
     require_valid(isinstance(manifest["schema"], dict), "the formula")
     schema = schema_from_json(manifest["schema"], manifest["version"])
     p, count = len(schema.coefficient_names), len(schema.random)
@@ -179,7 +179,7 @@ def _structure(manifest: dict[str, Any], archive: Archive) -> Structure:
     known = all(type(t) is int and 0 <= t < count for terms in enclosing for t in terms)
     require_valid(known and len(enclosing) == count, "the nesting")
     family = FAMILIES[manifest["family"]](get_link(manifest["link"]))
-    return Structure(schema, family, make_terms(schema.random, manifest["terms"]), null, enclosing)
+    return Model(schema, family, make_terms(schema.random, manifest["terms"]), null, enclosing)
 
 
 def _df(entry: dict[str, Any], archive: Archive, root: Floats | None) -> DegreesOfFreedom:
@@ -209,14 +209,14 @@ def _info(saved: dict[str, Any]) -> Info:
     )
 
 
-def _overview(saved: dict[str, Any], structure: Structure) -> dict[str, Any]:
+def _overview(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     rows = saved["within_cluster_correlation"]
-    labels = list(dict.fromkeys(term.label for term in structure.terms))
+    labels = list(dict.fromkeys(term.label for term in model.terms))
     require_valid([row["term"] for row in rows] == labels, "the overview")
     gradient = [_number(value) for value in saved["basis"]["probability_gradient"]]
     moments = [np.array(moment, dtype=float) for moment in saved["basis"]["effect_moments"]]
-    shapes = [(len(term.effects),) * 2 for term in structure.terms]
-    require_valid(len(gradient) == len(structure.names), "the overview")
+    shapes = [(len(term.effects),) * 2 for term in model.terms]
+    require_valid(len(gradient) == len(model.names), "the overview")
     require_valid([moment.shape for moment in moments] == shapes, "the overview")
     return {
         **{key: _number(saved[key]) for key in ("population_probability", "typical_probability")},

@@ -28,28 +28,28 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
     Unless `groups` or `data` asks for it, nothing written may be about one group, site or row.
     """
     check_output(path, inputs=fit.sources)
-    structure, root = fit.structure, fit.covariance_root
+    model, root = fit.model, fit.covariance_root
     groups = groups or data
     for asked, held, what in (
         (data, fit.design is not None, "data"),
-        (groups, structure.schema.has_groups or not structure.terms, "groups"),
+        (groups, model.schema.has_groups or not model.terms, "groups"),
     ):
         if asked and not held:
             raise LimenError(
                 f"This model was loaded from a file without its {what}. Save the original fit "
                 f"with {what}=True."
             )
-    arrays: dict[str, NDArray] = {"parameters": fit.parameters, "null": structure.null}
+    arrays: dict[str, NDArray] = {"parameters": fit.parameters, "null": model.null}
     arrays["limits"] = np.array(list(fit.limits.values()), dtype=float).reshape(-1, 2)
     manifest = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
         "link": fit.link,
-        "family": structure.family.name,
-        "terms": [term.state for term in structure.terms],
-        "schema": schema_to_json(structure.schema, groups=groups),
-        "enclosing": structure.enclosing,
+        "family": model.family.name,
+        "terms": [term.state for term in model.terms],
+        "schema": schema_to_json(model.schema, groups=groups),
+        "enclosing": model.enclosing,
         "info": _without_nan(dataclasses.asdict(fit.info)),
         "covariance": root is not None,
         "df": _without_nan({"most": fit.df.most, "forms": fit.df.unadjusted is not None}),
@@ -66,7 +66,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         arrays["penalised_effects"] = fit.settings.penalty.effects
     if root is not None:
         arrays["covariance_root"] = root
-    if groups and structure.terms and (fit.stored.posterior or fit.has_response):
+    if groups and model.terms and (fit.stored.posterior or fit.has_response):
         manifest["posterior"] = pack_posterior(fit.posterior, arrays)
         for t, moves in enumerate(() if root is None else fit.posterior_sensitivity):
             arrays[f"sensitivity/{t}"] = moves

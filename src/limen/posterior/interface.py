@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from limen._numerics.arrays import Bools, Floats, Ints
-from limen._numerics.sparse import Stencil
+from limen._numerics.sparse import SparseRows
 from limen.data.sample import TermRows
 from limen.posterior.latents import Latents
 from limen.terms import Term
@@ -17,7 +17,7 @@ from limen.terms.base import Interpolation
 
 
 @dataclass(frozen=True)
-class Mixture:
+class RowMixtures:
     """A mixture of normals for each of some rows; component `k` belongs to row `row[k]`.
 
     It describes the sum of those terms that are `known[row, term]`. The rest are independent of
@@ -63,16 +63,16 @@ class Posterior:
     def latents(self) -> Latents:
         return Latents(self.terms, self.nodes)
 
-    def loadings(self, links: dict[int, Interpolation], designs: dict[int, Floats]) -> Stencil:
+    def loadings(self, links: dict[int, Interpolation], designs: dict[int, Floats]) -> SparseRows:
         """The sum of some terms at some rows, as a combination of the latents."""
         indices, weights = [], []
         for t, link in links.items():
             loading = designs[t] @ self.terms[t].root(self.values[t])
-            indices.append(self.latents.index(t, link.stencil.index))
+            indices.append(self.latents.index(t, link.sparse_rows.index))
             weights.append(
-                (link.stencil.weight[..., None] * loading[:, None]).reshape(len(loading), -1)
+                (link.sparse_rows.weight[..., None] * loading[:, None]).reshape(len(loading), -1)
             )
-        return Stencil(np.hstack(indices), np.hstack(weights), self.latents.size)
+        return SparseRows(np.hstack(indices), np.hstack(weights), self.latents.size)
 
     def means(self, t: int) -> Floats:
         """The mean of term `t`'s effects: one row for each node."""
@@ -86,13 +86,13 @@ class Posterior:
         """How term `t` at some rows depends on its nodes."""
         return self.terms[t].interpolate(self.values[t], self.nodes[t], rows[t])
 
-    def mixture(self, n: int, rows: Sequence[TermRows], given: Sequence[int]) -> Mixture:
+    def mixture(self, n: int, rows: Sequence[TermRows], given: Sequence[int]) -> RowMixtures:
         """The distribution of the sum of the `given` terms at each of `n` rows."""
         return self.linked_mixture(n, rows, {t: self.interpolate(rows, t) for t in given})
 
     def linked_mixture(
         self, n: int, rows: Sequence[TermRows], links: dict[int, Interpolation]
-    ) -> Mixture:
+    ) -> RowMixtures:
         """The same, from those terms' interpolations."""
         known, residual = np.zeros((n, len(self.terms)), dtype=bool), np.zeros(n)
         designs = {t: np.nan_to_num(self.terms[t].design(rows[t])) for t in links}
@@ -102,7 +102,7 @@ class Posterior:
         row, weight, mean, variance = np.arange(n), np.ones(n), np.zeros(n), np.zeros(n)
         if known.any():
             row, weight, mean, variance = self._combine(links, designs)
-        return Mixture(row, weight, mean, np.maximum(variance, 0.0) + residual[row], known)
+        return RowMixtures(row, weight, mean, np.maximum(variance, 0.0) + residual[row], known)
 
     def _combine(
         self, links: dict[int, Interpolation], designs: dict[int, Floats]

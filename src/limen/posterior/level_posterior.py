@@ -36,7 +36,7 @@ class Atoms:
 
 
 @dataclass(frozen=True)
-class Table:
+class LevelPosterior:
     """Unit `u` has the components `starts[u]:starts[u + 1]`, which share `covariance[u]`.
 
     The dimensions are the effects of each of `terms` in turn, at the nodes `lineage[u]`. A series
@@ -51,7 +51,9 @@ class Table:
     covariance: Floats
 
     @classmethod
-    def of(cls, terms: tuple[int, ...], lineage: Ints, atoms: Atoms, root: Floats) -> Table:
+    def of(
+        cls, terms: tuple[int, ...], lineage: Ints, atoms: Atoms, root: Floats
+    ) -> LevelPosterior:
         """Scale atoms by `root`. Where they are many, neighbours are merged, which keeps all means
         and covariances: those of a nested level by their total effect, and others by cell."""
         n, kept = len(lineage), atoms.weight > _NEGLIGIBLE
@@ -86,7 +88,7 @@ class Table:
         return cls(terms, lineage, starts, weight, effects, covariance)
 
     @classmethod
-    def join(cls, parts: Sequence[Table]) -> Table:
+    def join(cls, parts: Sequence[LevelPosterior]) -> LevelPosterior:
         fields = ((p.lineage, np.diff(p.starts), p.weight, p.mean, p.covariance) for p in parts)
         lineage, sizes, *rest = map(np.concatenate, zip(*fields, strict=True))
         return cls(parts[0].terms, lineage, starts_of(sizes), *rest)

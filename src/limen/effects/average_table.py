@@ -35,7 +35,7 @@ class AverageEffects:
 
 def average_effects(fit: Fit) -> AverageEffects:
     """The effect of each predictor. What cannot be worked out becomes a note, never an error."""
-    levels = {name: len(fit.structure.schema.variables[name].levels) for name in predictors(fit)}
+    levels = {name: len(fit.model.schema.variables[name].levels) for name in predictors(fit)}
     notes = [
         f"The average effects leave out {name}, which has {count:,} levels; "
         "limen.avg_comparisons gives them."

@@ -18,7 +18,7 @@ from limen.terms.distributions import Distribution
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class Model:
     """A family, fixed terms and random terms. Their parameters come in this order: the
     coefficients, the family's, then each random term's.
 

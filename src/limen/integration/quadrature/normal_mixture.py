@@ -22,9 +22,9 @@ from limen.integration.quadrature.leaves import Leaves
 from limen.integration.quadrature.levels import Integrals, Level, Units
 from limen.integration.quadrature.nested import Quadrature
 from limen.integration.quadrature.rule import Rule
-from limen.posterior import Atoms, MixturePosterior, Table
+from limen.posterior import Atoms, LevelPosterior, MixturePosterior
 from limen.terms import with_distribution
-from limen.terms.distributions import Components, Distribution
+from limen.terms.distributions import Distribution, NormalMixture
 
 T = TypeVar("T")
 _RIDGE = 1e-4  # a curvature that stops a runaway component once it has about 0.001 left to gain
@@ -73,7 +73,7 @@ class MixtureQuadrature(Quadrature):
         return map_chunks(lambda b, _: work(self.blocks[b]), range(len(self.blocks) + 1))
 
     def _levels(
-        self, block: Block, theta: Floats, components: Components
+        self, block: Block, theta: Floats, components: NormalMixture
     ) -> Iterator[tuple[Level, Units]]:
         outcomes, starts, units = block.outcomes, block.cuts[-1], block.units()
         table = outcomes.table(theta[: self.problem.rank], 1)
@@ -85,7 +85,7 @@ class MixtureQuadrature(Quadrature):
                 shared = self.rule, outcomes, starts, table.copy(), self.column, self.coordinate
                 yield Leaves(*shared), replace(units, shift=units.shift + mean)
 
-    def log_likelihoods(self, theta: Floats, components: Components) -> Floats:
+    def log_likelihoods(self, theta: Floats, components: NormalMixture) -> Floats:
         """Of each cluster (columns) if its effect came from each component (rows)."""
 
         def one(block: Block) -> Floats:
@@ -95,7 +95,7 @@ class MixtureQuadrature(Quadrature):
         return np.hstack(self._map(one))
 
     def _posterior(
-        self, block: Block, theta: Floats, components: Components
+        self, block: Block, theta: Floats, components: NormalMixture
     ) -> tuple[Floats, list[tuple[Level, Units]]]:
         """Each cluster's log-likelihood; and for each component, the clusters that it may have
         produced, weighted by that probability."""
@@ -168,7 +168,7 @@ class MixtureQuadrature(Quadrature):
         problem, psi = self.problem, theta[self.problem.rank :]
         components = self.distribution.mixture(psi)
 
-        def one(block: Block) -> Table:
+        def one(block: Block) -> LevelPosterior:
             parts, levels = [], self._posterior(block, theta, components)[1]
             for (level, units), mean, sd in zip(
                 levels, components.mean, components.sd, strict=True
@@ -179,13 +179,13 @@ class MixtureQuadrature(Quadrature):
             order = np.argsort(atoms.unit, kind="stable")
             atoms = Atoms(atoms.unit[order], atoms.weight[order], atoms.effects[order])
             nodes = problem.nodes(0).of_row[block.first_rows(0)]
-            return Table.of((0,), nodes[:, None], atoms, np.ones((1, 1)))
+            return LevelPosterior.of((0,), nodes[:, None], atoms, np.ones((1, 1)))
 
         values, nodes = self.distribution.reported(psi)[:1], problem.nodes(0).rows
-        table = Table.join(self._map(one))
+        table = LevelPosterior.join(self._map(one))
         return MixturePosterior(problem.terms, (values,), (nodes,), (table,))
 
-    def posterior_moves(self, theta: Floats, axes: Floats) -> list[Floats]:
+    def posterior_sensitivity(self, theta: Floats, axes: Floats) -> list[Floats]:
         """Along each axis, the shift of each posterior that would move its cluster's probability
         as much. The posterior mean will not do: a far component moves it and changes nothing."""
         problem, step = self.problem, 0.01

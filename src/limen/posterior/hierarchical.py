@@ -9,8 +9,8 @@ import numpy as np
 from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints
 from limen._numerics.threads import thread_count
-from limen.posterior.base import Posterior
-from limen.posterior.table import Table
+from limen.posterior.interface import Posterior
+from limen.posterior.level_posterior import LevelPosterior
 from limen.terms.base import Interpolation
 
 _COMPONENTS = 1 << 17  # about as many as stay in the cache
@@ -22,7 +22,7 @@ _LEAST_ROWS = 32  # fewer would not repay the overhead of a call
 class MixturePosterior(Posterior):
     """One table for each level, from the outermost in."""
 
-    tables: tuple[Table, ...]
+    tables: tuple[LevelPosterior, ...]
 
     @property
     def rows_at_once(self) -> int:
@@ -36,7 +36,7 @@ class MixturePosterior(Posterior):
     def variances(self, t: int) -> Floats:
         return self._moments(t)[1]
 
-    def _slots(self, table: Table) -> list[slice]:
+    def _slots(self, table: LevelPosterior) -> list[slice]:
         ends = np.cumsum([len(self.terms[t].effects) for t in table.terms]).tolist()
         return list(map(slice, [0, *ends], ends))
 
@@ -53,20 +53,22 @@ class MixturePosterior(Posterior):
         # Each row takes its shape from the innermost table that knows it. Effects left over, as
         # when new data put a known group under another parent, add their mean and variance.
         n = len(next(iter(designs.values())))
-        pending = {t: link.stencil.weight.copy() for t, link in links.items()}
+        pending = {t: link.sparse_rows.weight.copy() for t, link in links.items()}
         shaped, extra_mean, extra_variance = np.zeros(n, dtype=bool), np.zeros(n), np.zeros(n)
         chosen = []
         for level, table in reversed(list(enumerate(self.tables))):
             above = self.tables[level - 1].terms if level else ()
             for t in dict.fromkeys(t for t in table.terms if t in links and t not in above):
                 rows = np.flatnonzero(pending[t].any(axis=1))
-                unit = table.units[table.terms.index(t)][links[t].stencil.index[rows, 0]]
+                unit = table.units[table.terms.index(t)][links[t].sparse_rows.index[rows, 0]]
                 loading = np.zeros((len(rows), table.mean.shape[1]))
                 for s, nodes, slot in zip(
                     table.terms, table.lineage[unit].T, self._slots(table), strict=True
                 ):
                     if s in links:
-                        taken = pending[s][rows] * (links[s].stencil.index[rows] == nodes[:, None])
+                        taken = pending[s][rows] * (
+                            links[s].sparse_rows.index[rows] == nodes[:, None]
+                        )
                         pending[s][rows] -= taken
                         loading[:, slot] = designs[s][rows] * taken.sum(axis=1, keepdims=True)
                 later = shaped[rows]
