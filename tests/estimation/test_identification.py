@@ -108,7 +108,7 @@ def test_huge_clusters_have_the_errors_of_a_linear_model_or_are_refused(link, te
     eta = 0.3 * data.arm + 0.4 * rng.normal(size=36) + 0.4 * rng.normal(size=6)[data.top]
     formula = f"cbind(y, n - y) ~ arm + {terms}"
     data = data.assign(n=10**7, y=np.rint(1e7 * INVERSE_LINKS[link](eta)))
-    fit = limen.fit(formula, data, link)
+    fit = limen.fit(formula, data, link, vcov="model")
     sd, design = fit.parameters[2:], np.column_stack([np.ones(36), data.arm])
     covariance = sd[-1] ** 2 * np.eye(36) + sd[:-1].sum() ** 2 * np.equal.outer(
         *[data.top.values] * 2

@@ -12,7 +12,7 @@ def data():
 
 
 def fit(right, data, **options):
-    return limen.fit(f"cbind(y, n - y) ~ {right}", data, **options)
+    return limen.fit(f"cbind(y, n - y) ~ {right}", data, **{"vcov": "model", **options})
 
 
 @pytest.mark.parametrize(

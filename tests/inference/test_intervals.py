@@ -45,7 +45,7 @@ def check(fit, names=None, conf_level=0.95):
 
 def fitted(kind, link="probit", **settings):
     data, formula = study(kind, link, **settings)
-    return limen.fit(formula, data, link)
+    return limen.fit(formula, data, link, vcov="model")
 
 
 @pytest.mark.parametrize("link", ["probit", "logit", "cloglog"])
@@ -99,7 +99,7 @@ def test_a_correlation_of_one():
 def test_a_penalised_fit_profiles_what_it_maximised():
     data, _ = study(groups=30)
     data["sure"] = data.y * (data.t == 0)
-    check(limen.fit("y ~ sure + (1 | g)", data, penalty=True), "sure")
+    check(limen.fit("y ~ sure + (1 | g)", data, penalty=True, vcov="model"), "sure")
 
 
 def test_units_and_aliased_columns_change_nothing():
@@ -140,6 +140,6 @@ def test_a_slopes_sd_beside_a_perfect_correlation(seed):
     rng = np.random.default_rng(seed)
     g, x = np.arange(72) // 12, rng.normal(size=72)
     y = 0.5 * x + 2 * rng.normal(size=6)[g] + rng.normal(size=72) > 0
-    fit = limen.fit("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g})
+    fit = limen.fit("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g}, vcov="model")
     high = limen.confint(fit, conf_level=0.5, parameters=fit.model.names[3]).conf_high.item()
     assert deviance_at(fit, 3, high) == pytest.approx(stats.chi2.ppf(0.5, 1), abs=0.01)

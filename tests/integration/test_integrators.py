@@ -183,7 +183,7 @@ def test_nested_fits_match_a_much_finer_rule(link, inner, size, outer_sd):
         + [0.8, outer_sd, 0.6] @ np.take_along_axis(draws, np.array([*groups.values()]), 1)
     )
     data = {"y": rng.random(len(row)) < INVERSE_LINKS[link](eta), "x": x, **groups}
-    fit = limen.fit("y ~ x + (1 | a) + (1 | b) + (1 | c)", data, link)
+    fit = limen.fit("y ~ x + (1 | a) + (1 | b) + (1 | c)", data, link, vcov="model")
     estimate, root = fit.estimate, fit.estimate.root
     estimate.integrator.rule = Rule(get_link(link), 19.0)
     finer = estimate.objective(estimate.theta)
@@ -200,7 +200,7 @@ def test_nested_standard_errors_survive_huge_counts(link, trials):
     a, b = row // 12, row // 2
     eta = 0.6 * rng.normal(size=groups)[a] + rng.normal(size=120)[b] * 1.5 / trials**0.5 - 0.7
     data = {"y": rng.binomial(trials, INVERSE_LINKS[link](eta)), "a": a, "b": b}
-    fit = limen.fit(f"cbind(y, {trials} - y) ~ 1 + (1 | a/b)", data, link)
+    fit = limen.fit(f"cbind(y, {trials} - y) ~ 1 + (1 | a/b)", data, link, vcov="model")
     # The outer effects are as good as observed, so these are a normal sample's standard errors.
     expected = fit.parameters[1] / np.sqrt([groups, 2 * groups])
     np.testing.assert_allclose(np.sqrt(np.diag(fit.vcov))[:2], expected, rtol=0.005)

@@ -48,7 +48,7 @@ def test_findings_quote_the_analyses(written, ohio):
     assert f"{row.conf_low:.1f} to {row.conf_high:.1f}). The data are also compatible" in text
     assert "at 0 rather than -2, the probability is 3.1 percentage points lower" in text
     assert "does not prove" in text
-    assert "-0.1739 to -0.0254" in text  # age's coefficient
+    assert "-0.1741 to -0.0252" in text  # age's coefficient
     assert missing(text) == []
     assert "private-folder" not in written.read_text(encoding="utf-8")
 

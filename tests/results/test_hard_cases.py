@@ -238,7 +238,7 @@ def test_nearly_coincident_sites_change_nothing(term, solver):
         ({"method": "laplace"}, "Unknown method"),
         ({"method": "filter"}, "cannot fit these terms"),
         ({"penalty": -1}, "penalty is -1"),
-        ({"vcov": "sandwich"}, "Unknown vcov"),
+        ({"vcov": "hc3"}, "Unknown vcov"),
     ],
 )
 def test_bad_arguments_name_the_remedy(ohio, arguments, message):

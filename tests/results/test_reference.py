@@ -16,7 +16,7 @@ TOLERANCES = {"fine grid": (0.01, 0.001, 0.01), "importance sampling": (0.1, 0.5
 @pytest.mark.parametrize("name", CASES)
 def test_fit_matches_the_reference(name, shared_data):
     case = CASES[name]
-    fit = limen.fit(case["formula"], shared_data(case["data"]), case["link"])
+    fit = limen.fit(case["formula"], shared_data(case["data"]), case["link"], vcov="model")
     in_errors, in_loglik, relative = TOLERANCES[case["reference"]]
     kinds = [kind for kind in ("coef", "sd", "correlation", "rho", "range") if kind in case]
     expected = np.concatenate([case[kind] for kind in kinds])

@@ -62,8 +62,8 @@ def icc(
     >>> fit = limen.fit("resp ~ age + smoke + (1 | id)", "examples/ohio.csv")
     >>> limen.icc(fit)[["term", "scale", "estimate", "conf_low", "conf_high"]].round(3)
       term      scale  estimate  conf_low  conf_high
-    0   id  liability     0.598     0.517      0.675
-    1   id   response     0.351     0.288      0.419
+    0   id  liability     0.598     0.516      0.675
+    1   id   response     0.351     0.286      0.418
     """
     require_fit(fit)
     require_population(target)

@@ -100,6 +100,8 @@ def quantile(conf_level: float, df: Floats | float = math.inf) -> Floats:
     if not isinstance(conf_level, int | float | np.number) or not 0 < conf_level < 1:
         raise LimenError(f"conf_level is {conf_level!r}; it must lie between 0 and 1, like 0.95.")
     inverse, upper = 1 / np.asarray(df, dtype=float), 0.5 + conf_level / 2
+    if np.isnan(inverse).all():
+        return inverse
     if inverse.size < 200:
         return np.where(inverse == 0, ndtri(upper), stdtrit(df, upper))
     # Its logarithm is nearly linear in the inverse, and each exact value takes a microsecond.

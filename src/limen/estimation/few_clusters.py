@@ -44,6 +44,7 @@ _MANY, _MANY_EACH = 200, 50
 _STEP, _LEAST_STEP = 0.3, 0.02  # in a variance: a share of it, and of the error's variance
 _DECAY_STEP = 0.2
 _NEAR = 0.2  # standard errors: a maximum this near is taken from the quadratic approximation
+_AT_PEAK, _CHEAP = 0.005, 20_000  # further away the curvature errs by 1%; a cost of about 1 ms
 _LEAST = 1e-3  # share of `V` that the linear model may leave, in any direction
 _FURTHEST = 4.0  # times a standard deviation; with as many coefficients as clusters, it runs away
 
@@ -68,7 +69,7 @@ class CovarianceModel:
     @classmethod
     def at(cls, found: Estimate, terms: list[int]) -> CovarianceModel:
         problem, theta, p = found.problem, found.theta, found.problem.rank
-        positions, forms, points, changes, decay = [], [], [], [], {}
+        positions, forms, points, changes, decay = [], [], [], [], list[int]()
         for working in (problem.random[t] for t in terms):
             factor = working.factor(theta)
             covariance, entries = factor @ factor.T, working.entries
@@ -84,14 +85,14 @@ class CovarianceModel:
                 pairs = np.outer(working.row == a, working.row == b)
                 pairs = pairs * np.equal.outer(working.column, working.column)
                 forms[-1][entries, entries] = 1.0 * pairs + pairs.T
-            decay |= {j: _DECAY_STEP for j in working.decay_positions if not found.held[j]}
-        points += [theta - step * (np.arange(len(theta)) == j) for j, step in decay.items()]
+            decay += [j for j in working.decay_positions if not found.held[j]]
+        points += [theta - _DECAY_STEP * (np.arange(len(theta)) == j) for j in decay]
 
         information = -found.hessian[:p, :p]
         root = np.linalg.inv(np.linalg.cholesky(information)).T
         base = information + found.objective.prior(theta).hessian[:p, :p]
-        moved = found.integrator.information_changes(theta, base, points)
-        relative = np.array([_relative_covariance(root, change) for change in moved]) - np.eye(p)
+        changed = found.integrator.information_changes(theta, base, points)
+        relative = np.array([_relative_covariance(root, change) for change in changed]) - np.eye(p)
         design = np.zeros((len(positions),) * 2)
         for row, (first, change) in zip(design, changes, strict=True):
             row[positions.index(first) :][: len(change)] = change
@@ -107,8 +108,16 @@ class CovarianceModel:
         power = (weighted @ found.root[:p] @ log_s) / (
             weighted @ theta[:p] * (log_s @ log_s) + 1e-300
         )
-        power = float(np.clip(power, 0.0, 1.0))
-        return cls(theta, root, positions, np.array(forms), slopes, by_decay, power, rest)
+        return cls(
+            theta,
+            root,
+            positions,
+            np.array(forms),
+            slopes,
+            by_decay,
+            float(np.clip(power, 0, 1)),
+            float(rest),
+        )
 
     def growth(self, theta: Floats) -> Evaluation:
         """The logarithm of `s^(2 power)`, relative to its value at the centre."""
@@ -198,6 +207,8 @@ def adjusted_maximum(found: Estimate) -> Estimate:
         with contextlib.suppress(IdentificationError):
             near = not on_boundary and np.linalg.norm(step) < 1 + np.linalg.norm(theta)
             point = climb(adjusted, point.peak if near else theta)
+            if point.distance > _AT_PEAK and found.integrator.cost < _CHEAP:
+                point = climb(adjusted, point.peak)
     peak, hessian = point.peak, point.evaluation.hessian
     peak, snapped = boundary.snap(problem, peak, hessian)
     held = boundary.hold_vague_decay(problem, hessian, held | snapped | (np.abs(peak) >= upper))
@@ -236,7 +247,7 @@ def adjust(found: Estimate, adjusted: Estimate) -> tuple[Floats, DegreesOfFreedo
     extra = np.zeros((len(found.theta), p))
     extra[:p] = model.root @ axes * np.sqrt(np.maximum(size - 1, 0.0))
     free, root = found.root.any(axis=1), np.zeros((len(found.theta), found.root.any(axis=1).sum()))
-    root[free] = np.linalg.qr(np.hstack([found.root, extra])[free].T, mode="r").T
+    root[free] = np.linalg.qr(np.hstack([found.root, extra])[free].T).R.T
     gradient = np.zeros(root.shape[::-1])  # takes a Jacobian to the gradient in working parameters
     gradient[:, free] = np.linalg.inv(root[free])
     to_relative = gradient[:, :p] @ model.root
@@ -249,7 +260,7 @@ def adjust(found: Estimate, adjusted: Estimate) -> tuple[Floats, DegreesOfFreedo
     for t in few:
         working, between = problem.random[t], 0.0
         for j in np.flatnonzero(working.row == working.column) + working.first:
-            slope = model.slopes[model.positions.index(j)]
+            slope = model.slopes[model.positions.index(int(j))]
             rates = np.linalg.eigvalsh(whitening.T @ slope @ whitening).clip(1e-12)
             between = max(between, rates.sum() / rates[-1])  # columns that lie between its levels
             if adjusted.held[j]:  # on a boundary, curvature says nothing: count the levels

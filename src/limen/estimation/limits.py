@@ -29,7 +29,9 @@ def variance_limits(found: Estimate, adjusted: Estimate | None, conf_level: floa
     """
     problem, limits = found.problem, Limits()
     shift = len(problem.fixed.basis) - problem.rank
-    affordable = found.integrator.cost * (problem.size - problem.rank) < _AFFORDABLE
+    # A lattice needs more nodes along each effect as its standard deviation grows.
+    widths = (np.linalg.norm(own.factor(found.theta), axis=1).clip(1.0) for own in problem.random)
+    work = found.integrator.cost * math.prod(map(np.prod, widths)) * (problem.size - problem.rank)
     for working in problem.random if problem.normal else ():
         values = working.reported(found.theta)
         errors = np.linalg.norm(working.jacobian(found.theta) @ found.root[working.span], axis=1)
@@ -39,10 +41,12 @@ def variance_limits(found: Estimate, adjusted: Estimate | None, conf_level: floa
                 continue
             weak = errors[k] == 0 or (own.is_sd and value < errors[k])
             vague = adjusted and errors[k] > _PRECISE * scale.slope(scale.forward(value))
-            if weak or (vague and affordable):
-                low, high = profile_limits(adjusted or found, j, conf_level)
-            elif adjusted and vague:
+            if not (weak or vague):
+                continue
+            if adjusted and work > _AFFORDABLE and not adjusted.held[working.span].any():
                 low, high = _approximate_limits(adjusted, j, conf_level)
+            elif weak or work <= _AFFORDABLE:
+                low, high = profile_limits(adjusted or found, j, conf_level)
             else:
                 continue
             limits[j] = float(np.fmin(low, value)), float(np.fmax(high, value))

@@ -270,18 +270,30 @@ def _with_profile_limits(fit: Fit, estimand: Estimand, level: float) -> dict[str
     """Combine how far each parameter's own limits move the estimates (Zou and Donner 2008)."""
     assert fit.covariance_root is not None
     limits, root = fit.limits if level == 0.95 else fit.limits_at(level), fit.covariance_root.copy()
-    unit = np.nan_to_num(root[list(limits)] / fit.std_errors[list(limits), None])
-    correlation = np.where(np.eye(len(unit)), 1.0, unit @ unit.T * (fit.info.vcov == "adjusted"))
+    correlation, paths = np.eye(len(limits)), np.eye(len(root))[list(limits)]
+    if fit.info.vcov == "adjusted":  # the other parameters follow each one, as their regressions do
+        unit = np.nan_to_num(root[list(limits)] / fit.std_errors[list(limits), None])
+        correlation, regression = (
+            np.where(correlation, 1.0, unit @ unit.T),
+            root @ np.linalg.pinv(unit, 1e-6),
+        )
+        root, p = root - regression @ unit, fit.model.n_coefficients
+        paths[:, :p] = np.nan_to_num(
+            regression[:p] / fit.std_errors[list(limits)], posinf=0.0, neginf=0.0
+        ).T
     root[list(limits)] = 0.0
     found = Estimates.stack(list(estimand(fit.parameters, root)))
     estimate, rest = found.value, _wald(found, fit.df, level)
     shifts = np.zeros((3, len(limits), len(estimate)))
     for k, (j, ends) in enumerate(limits.items()):
         for side, end in enumerate(ends):
-            parameters = fit.parameters.copy()
             if not np.isnan(end):
-                parameters[j] = end if np.isfinite(end) else _FAR_OUT * max(parameters[j], 1.0)
-            shifts[side, k] = np.nan_to_num(_values(estimand, parameters).value - estimate)
+                end = end if np.isfinite(end) else _FAR_OUT * max(fit.parameters[j], 1.0)
+                parameters = fit.parameters + paths[k] * np.nan_to_num(
+                    end - fit.parameters[j], neginf=0.0
+                )
+                parameters[j] = end
+                shifts[side, k] = np.nan_to_num(_values(estimand, parameters).value - estimate)
     way = np.where(shifts[1] < shifts[0], -1.0, 1.0)
     below, above = (
         (rest[name] - estimate) ** 2 + np.einsum("jn,jk,kn->n", far, correlation, far)

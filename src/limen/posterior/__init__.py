@@ -8,8 +8,8 @@ from limen.posterior.level_posterior import Atoms, LevelPosterior
 __all__ = [
     "Atoms",
     "GaussianPosterior",
-    "RowMixtures",
+    "LevelPosterior",
     "MixturePosterior",
     "Posterior",
-    "LevelPosterior",
+    "RowMixtures",
 ]
