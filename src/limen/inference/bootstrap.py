@@ -37,6 +37,10 @@ class Bootstrap(pd.DataFrame):
     fitted: Floats
     n_failed: int
 
+    @property
+    def refits(self) -> Floats:
+        return self.parameters
+
 
 def bootstrap(
     fit: Fit,

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints, product
 from limen._numerics.differences import central_difference
 from limen.errors import LimenError, require_choice, warn
 from limen.estimation.degrees_of_freedom import DegreesOfFreedom, quantile, upper_tail
 from limen.families import Link
 from limen.formula import Rows
+from limen.inference.studentised import Refits, bootstrap_rescaling, bootstrap_table
 from limen.parameters import FISHER, IDENTITY, Scale
 from limen.posterior.error import PosteriorError
 from limen.results.fit import Fit
@@ -97,10 +97,10 @@ Estimand = Callable[[Floats, Floats | None], Iterable[Estimates]]
 
 @dataclass(frozen=True)
 class IntervalOptions:
-    """How intervals are made. `draws` has the parameters of each bootstrap refit."""
+    """How intervals are made. `draws` has the bootstrap's refits."""
 
     conf_level: float
-    draws: Floats | None = None
+    draws: Refits | None = None
 
     @classmethod
     def of(cls, fit: Fit, conf_level: float, interval: Any, n: int, seed: Any) -> IntervalOptions:
@@ -114,7 +114,7 @@ class IntervalOptions:
                 return cls(conf_level)
             from limen.inference.bootstrap import bootstrap
 
-            return cls(conf_level, bootstrap(fit, n=n, seed=seed).parameters)
+            return cls(conf_level, bootstrap(fit, n=n, seed=seed).refits)
         fitted = np.asarray(getattr(interval, "fitted", ()))
         if not (
             fitted.shape == fit.parameters.shape
@@ -125,7 +125,7 @@ class IntervalOptions:
                 "interval= holds the refits of another model, or of other data. Give it "
                 'limen.bootstrap of this model, or use interval="bootstrap".'
             )
-        return cls(conf_level, np.asarray(interval.parameters, dtype=np.float64))
+        return cls(conf_level, interval.refits)
 
 
 @np.errstate(all="ignore")
@@ -145,10 +145,10 @@ def infer(
     near a boundary enter by their profile limits. A `threshold` adds the chance of exceeding it.
     """
     root, draws, level, tables = fit.covariance_root, options.draws, options.conf_level, []
-    rescaling = _rescaling(fit, draws) if conditional and draws is not None else None
+    rescaling = bootstrap_rescaling(fit, draws) if conditional and draws is not None else None
     for estimand in estimands:
         if draws is not None and not conditional:
-            tables.append(_percentiles(fit, estimand, draws, level, threshold))
+            tables.append(bootstrap_table(fit, estimand, draws, level, threshold))
             continue
         runs = estimand(fit.parameters, root)
         table = _joined([_wald(run, fit.df, level, threshold, rescaling) for run in runs])
@@ -229,41 +229,6 @@ def _probability_sd(link: Link, centre: Floats, spread: Floats, shape: Floats) -
 
 def _values(estimand: Estimand, parameters: Floats) -> Estimates:
     return Estimates.stack(list(estimand(parameters, None)))
-
-
-def _percentiles(
-    fit: Fit, estimand: Estimand, refits: Floats, level: float, threshold: float | None
-) -> dict[str, Floats]:
-    found = _values(estimand, fit.parameters)
-    estimate, scale = found.value, found.scale
-    what = f"A bootstrap of {len(estimate):,} estimates"
-    memory.require(32 * len(refits) * len(estimate), what, 'Use interval="delta".')
-    draws = np.array([_values(estimand, refit).value for refit in refits])
-    # A refit may leave a quantity undefined, as a variance of zero leaves the field correlation.
-    draws[:, np.isnan(estimate) | np.isnan(draws).all(axis=0)] = np.inf
-    usable = np.where(np.isinf(draws).all(axis=0), np.nan, 1.0)
-    percentile = np.nanquantile if np.isnan(draws).any() else np.quantile
-    low, high = percentile(draws, 0.5 + np.array([-0.5, 0.5]) * level, axis=0) * usable
-    std_error = np.nanstd(np.nan_to_num(draws, nan=np.nan), axis=0, ddof=1) * usable
-    table = {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
-    if scale.null is not None:
-        null = scale.back(np.array(scale.null))
-        rarer = np.minimum((draws <= null).sum(axis=0), (draws >= null).sum(axis=0))
-        table["p_value"] = np.minimum(2 * (rarer + 1) / (len(draws) + 1), 1.0) * usable
-    if threshold is not None:
-        table["exceedance"] = (draws > threshold).mean(axis=0) * usable
-    return {**table, "df": np.full(len(estimate), np.nan)}
-
-
-def _rescaling(fit: Fit, draws: Floats) -> Floats | None:
-    """What to multiply the fit's root by to get the draws' covariance, within the root's span."""
-    if fit.covariance_root is None:
-        return None
-    free = fit.std_errors > 0
-    unit = fit.std_errors[free, None]
-    away = np.nan_to_num(draws - draws.mean(axis=0), posinf=0.0, neginf=0.0)[:, free].T / unit
-    standard = np.linalg.lstsq(fit.covariance_root[free] / unit, away, rcond=None)[0]
-    return np.linalg.qr(standard.T).R.T / np.sqrt(len(draws) - 1)
 
 
 def _with_profile_limits(fit: Fit, estimand: Estimand, level: float) -> dict[str, Floats]:
