@@ -397,4 +397,4 @@ def _apply(function: Callable[..., Any], *args: Any) -> Any:
     return result
 
 
-Table = Evaluator
+Memory, Table = Learned, Evaluator

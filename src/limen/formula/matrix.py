@@ -64,7 +64,7 @@ def terms_of(node: Node) -> list[Interaction]:
             if operator == ":":
                 terms = _product(terms, right)
             elif operator == "%in%":
-                terms = _product(terms, [_merge(factor for term in right for factor in term)])
+                terms = _product([_merge(factor for term in right for factor in term)], terms)
             elif operator == "*":
                 terms = _distinct([*terms, *right, *_product(terms, right)])
             else:

@@ -5,7 +5,7 @@ d$flag <- as.logical(d$flag)
 rights <- c(
   "flag/x", "0 + flag", "0 + flag + a", "0 + a + flag", "x:I(z > 0.5)", "x * flag", "0 + x:flag",
   "a/flag", "flag/a", "x:ifelse(z > 0.5, flag, FALSE)", "x:as.numeric(flag)",
-  "b + x %in% b", "a + b %in% a", "x %in% (a + b)", "(a + b)/x", "-1 + x + 1", "a + x - 1",
+  "b + x %in% b", "b + a %in% b", "x %in% (a + b)", "(a + b)/x", "-1 + x + 1", "a + x - 1",
   "ns(x, 3)", "ns(x)", "ns(w, df = 4)", "0 + ns(x, df = 4, intercept = T)",
   "ns(x, knots = c(-1, 0.5), Boundary.knots = c(-1.5, 1))", "bs(x, 5)",
   "0 + bs(z, df = 5, intercept = TRUE, Boundary.knots = c(0, 1))",

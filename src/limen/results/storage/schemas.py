@@ -59,7 +59,6 @@ def schema_from_json(saved: Any, version: int = 2) -> Schema:
     """`version` is the format of the file that held it."""
     try:
         saved = json.loads(saved) if isinstance(saved, str) else saved
-        # The key tells a format 1 file from one that a caller has not yet numbered.
         return _rebuild(saved if version > 1 else _from_format_1(saved))
     except (
         ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
@@ -73,7 +72,7 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     Its text needs no change: what is now refused or resolved is so only as a model is built.
     """
     variables = {
-        name: {"values": [0, 1] if entry["kind"] == "binary" else [], **entry}
+        name: {**entry, "values": [0, 1] if entry["kind"] == "binary" else []}
         for name, entry in saved["variables"].items()
     }
     return {
