@@ -17,18 +17,16 @@ from limen.data.labels import label_text
 from limen.effects.grid import ACTIVE_ROLES, AnalysisData, predictors
 from limen.errors import LimenError, require_choice, suggestion
 from limen.formula import Rows, evaluate
-from limen.formula.evaluate import plain_name
+from limen.formula.evaluate import JUMPS, plain_name
 from limen.formula.matrix import Interaction
 from limen.formula.parse import Formula
 from limen.formula.random_terms import RandomPart
 from limen.formula.schema import make_rows, read_as
-from limen.formula.syntax import COMPARISONS
 
 _STEP = 1e-4  # of a variable's size: truncation and rounding then both err by about 1e-8
 _PLACE_STEP = 1e-3  # longer, so that a field's change over it stands clear of kriging's nugget
 _LEAST_SIZE, _LEAST_POSITIVE_SIZE = 1e-2, 1e-7  # of the spread, for values near zero
 _RESOLUTION = 1e-12  # the shortest step, as a share of the value, that leaves four digits
-_JUMPS = {*COMPARISONS, "//", "%", "sign", "floor", "ceil", "round"}
 _PAIRINGS = {
     "reference": lambda values: [(values[0], other) for other in values[1:]],
     "sequential": lambda values: list(itertools.pairwise(values)),
@@ -238,7 +236,7 @@ def derivative(data: AnalysisData, name: str) -> Contrast:
 def _may_jump(formula: Formula, name: str) -> bool:
     terms = [*formula.fixed, formula.offsets, *(t for part in formula.random for t in part.values)]
     return any(
-        _JUMPS & set(node.value if node.kind == "chain" else [plain_name(node)])
+        JUMPS & set(node.value if node.kind == "chain" else [plain_name(node)])
         and any(inner.kind == "column" and inner.value == name for inner in node.walk())
         for term in terms
         for factor in term

@@ -15,7 +15,7 @@ from limen.data.columns import find_columns, read_column
 from limen.errors import LimenError
 from limen.estimation.maximum_likelihood import Settings, restore
 from limen.families import Binomial, get_link
-from limen.formula import Design, build_design, parse_formula
+from limen.formula import Design, build_design, parse_formula, resolve_formula
 from limen.formula.evaluate import Evaluator, Learned
 from limen.integration.clusters import rescaled, weight_unit
 from limen.integration.problem import Problem
@@ -83,7 +83,7 @@ def from_estimates(
             'from_estimates needs the link of the estimates. Add link="logit" for those of '
             "lme4's binomial default or Stata's melogit, or link=\"probit\" for limen's default."
         )
-    chosen, parsed = get_link(link), parse_formula(formula)
+    chosen, parsed = get_link(link), resolve_formula(formula)
     named = [name for name in (weights, cluster_weights) if isinstance(name, str)]
     table = read_table(data, columns=[*parsed.columns, *named], labels=parsed.label_columns)
     design = build_design(
