@@ -13,7 +13,7 @@ from limen.formula import build_design
 from limen.integration.choice import choose_integrator
 from limen.integration.problem import Problem
 from limen.integration.propagation.plain import Propagation
-from limen.integration.quadrature.rule import Rule
+from limen.integration.quadrature.trapezoid import Rule
 from limen.terms import make_terms
 
 

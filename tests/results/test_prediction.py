@@ -80,7 +80,10 @@ def test_a_field_is_kriged_to_new_places(groups):
 
     across = covariance(new[["east", "north"]].to_numpy())
     gain = np.linalg.solve(covariance(places) + np.diag(1 / state.precision), across.T).T
-    mean, variance = gain @ (state.pull / state.precision), sd**2 - (gain * across).sum(axis=1)
+    mean, variance = (
+        gain @ (state.natural_mean / state.precision),
+        sd**2 - (gain * across).sum(axis=1),
+    )
     expected = stats.norm.cdf((intercept + mean) / np.sqrt(1 + variance))
     np.testing.assert_allclose(fit.predict(new, "specific"), expected, atol=3e-3)
 

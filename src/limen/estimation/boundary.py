@@ -10,17 +10,19 @@ from limen.integration.problem import Problem
 from limen.terms.parameterisation import DecayParameter, Parameterisation
 
 _VAGUE = 1e-4  # curvature, in working units, of a direction with no usable standard error
-_VAGUE_DECAY = 0.02
+_VAGUE_DECAY = 0.02  # the same for a decay: a standard error of 7 working units
+# A parameter is on its boundary if this near it, and the deviance would change by less than this.
+_NEAR, _NEGLIGIBLE = 0.03, 1e-3
 
 
 def snap(problem: Problem, theta: Floats, hessian: Floats) -> tuple[Floats, Bools]:
     """Move parameters that are all but on a boundary onto it. Also says which to hold there."""
     theta, held = theta.copy(), np.zeros(len(theta), dtype=bool)
-    bend = np.abs(np.diag(hessian))
+    diagonal = np.abs(np.diag(hessian))
 
     def negligible(j: slice | int, edge: float) -> Bools:
         gap = np.abs(theta[j] - edge)
-        return (gap < 0.03) & (gap**2 * bend[j] < 1e-3)
+        return (gap < _NEAR) & (gap**2 * diagonal[j] < _NEGLIGIBLE)
 
     for working in problem.random:
         small, factor = negligible(working.entries, 0.0), working.factor(theta)

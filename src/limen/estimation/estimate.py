@@ -18,7 +18,7 @@ from limen.estimation.search import search
 from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.problem import Problem
 
-REFINEMENTS = 6
+REFINEMENTS = 6  # the most times that an integrator is asked to become more accurate
 _OFF_ZERO = 0.3  # a standard deviation from which the optimiser can go either way
 
 
@@ -66,7 +66,7 @@ def find_maximum(objective: Objective, start: Floats, *, warm: bool = False) -> 
         maximise, objective, bounds=problem.bounds, guard=partial(check_finite, problem)
     )
     rough = partial(climb, tolerance=0.3 * integrator.tolerance)
-    point = search(integrator, rough, start, rehearse=not warm and not objective.penalty)
+    point = search(integrator, rough, start, warm_start=not warm and not objective.penalty)
     point, shift = refine(objective, climb, point)
     point, held, notes = _settle(problem, climb, point)
     theta, hessian = point.peak, point.evaluation.hessian

@@ -1,4 +1,9 @@
-"""Newton's method in a trust region."""
+"""Newton's method in a trust region.
+
+Each step maximises g's + s'Hs / 2 within |s| <= radius, so s = (damping I - H)^-1 g. The radius
+follows the ratio of the gain to the predicted gain (Nocedal and Wright 2006, Numerical
+Optimization, chapter 4).
+"""
 
 from __future__ import annotations
 
@@ -14,6 +19,8 @@ from limen.integration.integrator import Evaluation
 
 FLAT = 1e-7  # a curvature, in working units, below which nothing is learnt
 _SADDLE = 1e-3  # upward curvature that is worth leaving
+_POOR_GAIN, _GOOD_GAIN = 0.2, 0.6  # shrink or grow the radius; the textbook has 1/4 and 3/4
+_MOST_ITERATIONS = 120
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,10 @@ def newton_point(
     if saddle or np.linalg.norm(slope / curvature) > radius:
         curvature = curvature - min(curvature[0], 0.0)
         dampings = (np.linalg.norm(slope) / radius + 1e-300) * 0.85 ** np.arange(120)[:, None]
-        moves = slope / (curvature + dampings)
-        move = moves[max(np.count_nonzero(np.linalg.norm(moves, axis=1) <= radius) - 1, 0)]
+        candidates = slope / (curvature + dampings)
+        move = candidates[
+            max(np.count_nonzero(np.linalg.norm(candidates, axis=1) <= radius) - 1, 0)
+        ]
         if saddle:  # with no slope to follow, leave along the axis that curves up
             rest = max(radius**2 - move[1:] @ move[1:], 0.0)
             move[0] = math.copysign(math.sqrt(rest), slope[0])
@@ -92,7 +101,7 @@ def maximise(
         return Point(theta, current, np.zeros(len(theta)), math.inf)
     radius, previous = 0.5 + 0.25 * float(np.linalg.norm(theta)), 0.0
     heights: list[float] = []
-    for iteration in range(1, 120):
+    for iteration in range(1, _MOST_ITERATIONS):
         point = newton_point(theta, current, bounds, held, radius)
         length, distance = float(np.linalg.norm(point.step)), point.distance
         # Convergence is quadratic, so the last two steps predict what this one leaves.
@@ -120,9 +129,9 @@ def maximise(
         if promise < noise:  # the values cannot judge this step, but the gradients can
             gain = 0.5 * float((trial.gradient + current.gradient) @ point.step)
         previous = distance if length < 0.8 * radius and math.isfinite(distance) else 0.0
-        if gain > 0.6 * promise:
+        if gain > _GOOD_GAIN * promise:
             radius = min(max(radius, 2 * length), 1 + 0.75 * float(np.linalg.norm(theta)))
-        elif gain < 0.2 * promise:
+        elif gain < _POOR_GAIN * promise:
             radius = 0.5 * length
         theta, current = point.peak, trial
         if guard:

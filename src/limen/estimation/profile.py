@@ -1,4 +1,9 @@
-"""Walk along a profile likelihood to where it has fallen by a given amount."""
+"""Walk along a profile likelihood to where it has fallen by a given amount.
+
+The limits for a quantity q solve 2 (max l - max of l given q) = z^2. Each point on the profile
+maximises l - ((q - target) / width)^2 / 2, where the profile's slope is (q - target) / width^2
+(the quadratic penalty method: Nocedal and Wright 2006, Numerical Optimization, chapter 17).
+"""
 
 from __future__ import annotations
 
@@ -11,6 +16,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from limen._numerics.arrays import Floats
+from limen._numerics.differences import central_difference
 from limen.errors import IdentificationError
 from limen.estimation.estimate import Estimate
 from limen.estimation.identification import check_finite, largest_sd
@@ -18,11 +24,14 @@ from limen.estimation.newton import maximise
 from limen.integration.integrator import Evaluation
 from limen.integration.problem import Problem
 
+_PENALTY_WIDTH = 0.05  # in standard errors, so the quantity falls 1/401 short of its target
+_MOST_GROWTH = 2.5  # of the distance to the target, in one step; empirical
+
 
 class _Stop(NamedTuple):
     """A point on the profile."""
 
-    reach: float  # how far from the estimate the spring was anchored
+    reach: float  # how far from the estimate the penalty was centred
     gone: float  # and how far the quantity followed it
     root: float  # of the deviance
     theta: Floats
@@ -61,7 +70,7 @@ def profile_limits(estimate: Estimate, index: int, conf_level: float = 0.95) -> 
         scale = float(np.linalg.norm(working.jacobian(theta)[k] @ estimate.root[working.span]))
         scale = min(scale, 5 * guess) if scale > 1e-4 * guess else guess
         search = partial(walk, estimate, lambda at: working.reported(at)[k], moving, start, scale)
-        # With correlated effects the spring makes a curved valley, where a climb stops early.
+        # With correlated effects the penalty makes a curved valley, where a climb stops early.
         return search(cutoff, end, values[k], 0.001 if len(working.row) > q else 0.02)
 
     own = working.term.parameters[k := j - working.first]
@@ -84,7 +93,7 @@ def walk(
 ) -> float:
     """Move a quantity towards `end` until the signed root deviance reaches the cutoff.
 
-    A stiff spring pulls the quantity to a target. Wherever it comes to rest is exactly on the
+    A steep penalty holds the quantity near a target. The penalised maximum is exactly on the
     profile, so no constrained optimiser is needed. The square of `tolerance` is about the error
     in the deviance.
     """
@@ -94,19 +103,19 @@ def walk(
         return end
     known = {estimate.theta.tobytes(): estimate.top}
 
-    def stretched(spring: Callable[[Floats], Evaluation], at: Floats) -> Evaluation:
+    def penalised(penalty: Callable[[Floats], Evaluation], at: Floats) -> Evaluation:
         if (key := at.tobytes()) not in known:
             known[key] = estimate.objective(at)
-        return known[key] + spring(at)
+        return known[key] + penalty(at)
 
     climb = partial(maximise, bounds=problem.bounds, guard=partial(check_finite, problem))
-    way, room, give = math.copysign(1.0, end - centre), abs(end - centre), 0.05 * scale
+    way, room, width = math.copysign(1.0, end - centre), abs(end - centre), _PENALTY_WIDTH * scale
     inside, outside = _Stop(0.0, 0.0, 0.0, theta), None
     reach, streak = min(cutoff * scale, room), 0
     for _ in range(30):
-        spring = partial(_spring, quantity, form, centre + way * reach, give)
+        penalty = partial(_quadratic_penalty, quantity, form, centre + way * reach, width)
         try:
-            point = climb(partial(stretched, spring), theta, tolerance=tolerance)
+            point = climb(partial(penalised, penalty), theta, tolerance=tolerance)
         except IdentificationError:
             return end
         if not math.isfinite(point.height):  # too far out to integrate
@@ -114,35 +123,39 @@ def walk(
         theta, gone = point.theta, way * (quantity(point.peak) - centre)
         fall = estimate.top.value - known[theta.tobytes()].moved(point.step).value
         root = math.sqrt(max(2 * fall, 0.0))
-        # The spring's stretch gives the profile's slope, and so a Newton step to the cutoff.
+        # The shortfall gives the profile's slope, and so a Newton step to the cutoff.
         # It is so slight that it must be taken along the tangent, as the last step took it.
-        ahead, behind = (quantity(theta + h * point.step) for h in (1e-3, -1e-3))
-        stretch = reach - way * (quantity(theta) + (ahead - behind) / 2e-3 - centre)
-        slope = stretch / give**2 / (root + 1e-300)
-        bent = abs(math.log(slope * gone / root)) if min(slope, gone, root) > 0 else math.inf
-        if bent < 1 and (root - cutoff) ** 2 * (1 + bent) < 1e-3:
+        along = float(central_difference(quantity, theta, 1e-3, point.step))
+        shortfall = reach - way * (quantity(theta) + along - centre)
+        slope = shortfall / width**2 / (root + 1e-300)
+        nonlinearity = (
+            abs(math.log(slope * gone / root)) if min(slope, gone, root) > 0 else math.inf
+        )
+        if nonlinearity < 1 and (root - cutoff) ** 2 * (1 + nonlinearity) < 1e-3:
             return centre + way * min(gone + (cutoff - root) / slope, room)
         if abs(root - cutoff) < 5e-3:
             return centre + way * min(gone * cutoff / root, room)
         here = _Stop(reach, gone, root, theta)
         if root > cutoff:
             outside, streak = here, 0
-            theta = theta if bent < 1 else inside.theta  # it may have left the highest ridge
+            theta = (
+                theta if nonlinearity < 1 else inside.theta
+            )  # it may have left the highest ridge
         elif reach == room or (math.isinf(end) and _runs_away(problem, inside, here, cutoff)):
             return end
         else:
             before, inside, streak = inside, here, streak + 1
             if streak > 2:  # the point outside may have been on a lower ridge than this one
                 outside = None
-        newton = reach + (cutoff - root) / slope if bent < 1 else math.nan
-        if inside.reach < newton < (outside.reach if outside else min(2.5 * reach, room)):
+        newton = reach + (cutoff - root) / slope if nonlinearity < 1 else math.nan
+        if inside.reach < newton < (outside.reach if outside else min(_MOST_GROWTH * reach, room)):
             reach = newton
         elif outside:
             share = (cutoff - inside.root) / (outside.root - inside.root)
             reach = inside.reach + min(max(share, 0.02), 0.995) * (outside.reach - inside.reach)
         else:
             slope = max((root - before.root) / (reach - before.reach), 1e-300)
-            reach = min(reach + (cutoff - root) / slope, 2.5 * reach, room)
+            reach = min(reach + (cutoff - root) / slope, _MOST_GROWTH * reach, room)
     return centre + way * outside.gone if outside else end
 
 
@@ -162,30 +175,30 @@ def _runs_away(problem: Problem, before: _Stop, here: _Stop, cutoff: float) -> b
     return False
 
 
-def _spring(
+def _quadratic_penalty(
     quantity: Callable[[Floats], float],
     form: Floats | slice,
     target: float,
-    give: float,
+    width: float,
     at: Floats,
 ) -> Evaluation:
-    """Minus the spring's energy. `form` is a linear quantity's gradient, or else what moves it."""
+    """Minus the penalty. `form` is a linear quantity's gradient, or else what it depends on."""
 
-    def energy(theta: Floats) -> float:
-        return -0.5 * ((quantity(theta) - target) / give) ** 2
+    def value(theta: Floats) -> float:
+        return -0.5 * ((quantity(theta) - target) / width) ** 2
 
     if not isinstance(form, slice):
-        pull = (target - quantity(at)) / give**2
-        return Evaluation(energy(at), pull * form, -np.outer(form, form) / give**2)
+        multiplier = (target - quantity(at)) / width**2
+        return Evaluation(value(at), multiplier * form, -np.outer(form, form) / width**2)
     gradient, hessian = np.zeros(len(at)), np.zeros((len(at), len(at)))
-    steps = 1e-5 * np.eye(len(at))[form]
-    gradient[form] = [(energy(at + a) - energy(at - a)) / 2e-5 for a in steps]
+    axes = np.eye(len(at))[form]
+    steps = 1e-5 * axes
+    gradient[form] = [central_difference(value, at, 1e-5, axis) for axis in axes]
     hessian[form, form] = [
         [
-            (energy(at + a + b) - energy(at + a - b) - energy(at - a + b) + energy(at - a - b))
-            / 4e-10
+            (value(at + a + b) - value(at + a - b) - value(at - a + b) + value(at - a - b)) / 4e-10
             for b in steps
         ]
         for a in steps
     ]
-    return Evaluation(energy(at), gradient, hessian)
+    return Evaluation(value(at), gradient, hessian)

@@ -18,19 +18,22 @@ from limen.integration.problem import Problem
 
 Climb = Callable[..., Point]
 
+# Empirical levels of information, on a log sd or a working decay, that call for other starts.
+_FAINT, _WEAK, _STRONG = 2.0, 12.0, 30.0
 
-def search(integrator: Integrator, climb: Climb, start: Floats, rehearse: bool) -> Point:
+
+def search(integrator: Integrator, climb: Climb, start: Floats, warm_start: bool) -> Point:
     """Climb from `start`, or from where a cheaper likelihood peaks."""
-    problem, rehearsal = integrator.problem, integrator.rehearsal() if rehearse else None
-    if rehearsal is not None:
+    problem, cheaper = integrator.problem, integrator.warm_start() if warm_start else None
+    if cheaper is not None:
         guard = partial(check_finite, problem)
         cheap = partial(maximise, bounds=problem.bounds, guard=guard, tolerance=0.02)
         found = None
         with contextlib.suppress(IdentificationError):  # only the real likelihood can say that
-            if rehearsal.problem is problem:
-                found = _best_of_decays(problem, partial(cheap, rehearsal.evaluate), start).peak
+            if cheaper.problem is problem:
+                found = _best_of_decays(problem, partial(cheap, cheaper.evaluate), start).peak
             else:
-                start = _from_some_rows(integrator, rehearsal, cheap, start)
+                start = _from_some_rows(integrator, cheaper, cheap, start)
         if found is not None:
             return climb(found)
     return _best_of_decays(problem, climb, start)
@@ -46,13 +49,13 @@ def _from_some_rows(whole: Integrator, some: Integrator, climb: Climb, start: Fl
     ):
         return start
     centre, scale = point.theta, len(whole.problem.sample) / len(some.problem.sample)
-    sketch = whole.sketch(centre)
-    difference = sketch + point.evaluation * -scale
+    rough = whole.evaluate_roughly(centre)
+    difference = rough + point.evaluation * -scale
 
     def blend(theta: Floats) -> Evaluation:
         return some.evaluate(theta) * scale + difference.moved(theta - centre)
 
-    better = climb(blend, centre, evaluation=sketch)
+    better = climb(blend, centre, evaluation=rough)
     return better.peak if better.converged else point.peak
 
 
@@ -61,9 +64,11 @@ def _best_of_decays(problem: Problem, climb: Climb, start: Floats) -> Point:
     best = climb(start)
     for working in (working for working in problem.random if working.decay):
         hessian = best.evaluation.hessian
-        held, bends = snap(problem, best.peak, hessian)[1], -np.diag(hessian)[working.span]
-        evidence = bends[0] * best.peak[working.first] ** 2  # the information on the log of its sd
-        weak = evidence < 12.0 or bends[1:].min() < (12.0 if evidence < 30.0 else 2.0)
+        held, curvatures = snap(problem, best.peak, hessian)[1], -np.diag(hessian)[working.span]
+        evidence = (
+            curvatures[0] * best.peak[working.first] ** 2
+        )  # the information on the log of its sd
+        weak = evidence < _WEAK or curvatures[1:].min() < (_WEAK if evidence < _STRONG else _FAINT)
         if weak or held[working.span].any():
             others = (
                 (j, d, phi) for j, d in working.decay_positions.items() for phi in d.starts[1:]
@@ -74,7 +79,7 @@ def _best_of_decays(problem: Problem, climb: Climb, start: Floats) -> Point:
                 if phi == decay.starts[-1]:  # it may do better in another term's place
                     rival = max(problem.random, key=lambda other: abs(again[other.first])).first
                     again[[working.first, rival]] = again[[rival, working.first]]
-                with contextlib.suppress(IdentificationError):  # a false trail
+                with contextlib.suppress(IdentificationError):  # the first maximum stands
                     other = climb(again)
                     if other.converged and other.height > best.height + 1e-4:
                         best = other

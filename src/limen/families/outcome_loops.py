@@ -25,8 +25,8 @@ def _probit(eta: Lanes, sign: Lanes) -> Outcome:
     top = where(unlikely, INV_SQRT_2PI * numerator, denominator - density * numerator)
     shared = 1.0 / (top * denominator)  # one division serves both ratios
     hazard = where(unlikely, INV_SQRT_2PI, density) * denominator * denominator * shared
-    bend = minimum(maximum(hazard * (t + hazard), 0.0), 1.0)
-    return top * top * shared, where(unlikely, -0.5 * t * t, 0.0), sign * hazard, bend
+    curvature = minimum(maximum(hazard * (t + hazard), 0.0), 1.0)
+    return top * top * shared, where(unlikely, -0.5 * t * t, 0.0), sign * hazard, curvature
 
 
 @inline

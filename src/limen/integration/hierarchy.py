@@ -12,6 +12,8 @@ from limen._numerics.arrays import Ints, nests_within
 from limen.integration.problem import Problem
 
 MOST_EFFECTS = 3
+# Where exact integration costs too much beside propagation. These are rough, empirical limits.
+_MOST_TRIALS, _MOST_MEDIAN_TRIALS = 2_000, 100  # at one time of a series
 _NODES_PER_LEVEL = 16
 _MOST_EVALUATIONS = 3e7  # rows times nodes of the levels above them, in deep nestings
 
@@ -64,6 +66,6 @@ class Hierarchy:
         if self.serial:
             # Many trials at a time need a very fine grid, and make the posterior nearly normal.
             at_once = np.bincount(problem.nodes(self.leaf[0]).of_row, sample.weighted_trials)
-            if at_once.max() > 2_000 or np.median(at_once) > 100:
+            if at_once.max() > _MOST_TRIALS or np.median(at_once) > _MOST_MEDIAN_TRIALS:
                 return False
         return depth < 3 or len(sample) * _NODES_PER_LEVEL**depth < _MOST_EVALUATIONS

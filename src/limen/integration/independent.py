@@ -12,7 +12,7 @@ from limen.integration.outcomes import Outcomes
 from limen.integration.problem import Problem
 from limen.posterior import Posterior
 
-_BLOCK = 16_384
+_BLOCK = 16_384  # rows that one thread takes at a time
 
 
 class Independent(Integrator):
@@ -35,9 +35,9 @@ class Independent(Integrator):
     def evaluate(self, theta: Floats) -> Evaluation:
         def one(b: int, _: int) -> Evaluation:
             block = self.blocks[b]
-            value, slope, bend = self._rows(block, theta)
+            value, slope, curvature = self._rows(block, theta)
             gradient = np.einsum("cn,n->c", block.design, slope)
-            return Evaluation(value.sum(), gradient, -block.gram(len(theta), bend))
+            return Evaluation(value.sum(), gradient, -block.gram(len(theta), curvature))
 
         total = reduce(add, map_chunks(one, range(len(self.blocks) + 1)))
         value = total.value + self.problem.constant

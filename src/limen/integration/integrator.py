@@ -10,6 +10,9 @@ from limen.errors import LimenError
 from limen.integration.problem import Problem
 from limen.posterior import Posterior
 
+_SETTLED = 0.02  # a change in log-likelihood too small to alter a test or an AIC
+ROW_NOISE = 2e-7  # an empirical allowance for the error in each row's log-likelihood
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -62,13 +65,13 @@ class Integrator(ABC):
 
     def settled(self, shift: float, change: float) -> bool:
         """Whether a refinement that moved the estimates and the log-likelihood so far is enough."""
-        return shift < self.tolerance and change < 0.02 + 2e-7 * len(self.problem.sample)
+        return shift < self.tolerance and change < _SETTLED + ROW_NOISE * len(self.problem.sample)
 
-    def rehearsal(self) -> Integrator | None:
+    def warm_start(self) -> Integrator | None:
         """A much cheaper likelihood with about the same maximum, if there is one."""
         return None
 
-    def sketch(self, theta: Floats) -> Evaluation:
+    def evaluate_roughly(self, theta: Floats) -> Evaluation:
         """A quicker evaluation, good enough for a first step."""
         return self.evaluate(theta)
 

@@ -71,11 +71,11 @@ class Outcomes:
         column = np.arange(size)
         return self.information(column, 0 * column, weight[None])
 
-    def information(self, column: Ints, coordinate: Ints, bends: Floats) -> Floats:
+    def information(self, column: Ints, coordinate: Ints, curvatures: Floats) -> Floats:
         """The expected information given the latent values."""
         gram = Gram(len(column))
         plain = len(column) - np.count_nonzero(coordinate)
-        information(self.design, column, coordinate, plain, bends, gram.panel, gram.lower)
+        information(self.design, column, coordinate, plain, curvatures, gram.panel, gram.lower)
         return gram.matrix()
 
 

@@ -19,25 +19,25 @@ def triangle(a: int, b: int) -> int:
 
 
 @inline
-def spread_bends(
-    moments: Floats, own: int, path: Floats, scale: float, bends: Floats, row: int
+def add_curvatures(
+    moments: Floats, own: int, path: Floats, scale: float, curvatures: Floats, row: int
 ) -> None:
-    """Add one row's E[curvature * coordinate a * coordinate b] into `bends`.
+    """Add one row's E[curvature * coordinate a * coordinate b] into `curvatures`.
 
     `moments` holds them packed for the constant and the `own` coordinates; a path coordinate is
     a known multiple of the constant.
     """
-    depth, n = len(path), bends.shape[1]
+    depth, n = len(path), curvatures.shape[1]
     if depth == 0:
-        for m in range(len(bends)):
-            put(bends, m * n + row, item(bends, m * n + row) + scale * item(moments, m))
+        for m in range(len(curvatures)):
+            put(curvatures, m * n + row, item(curvatures, m * n + row) + scale * item(moments, m))
         return
     for a in range(1 + depth + own):
         left = scale * (path[a - 1] if 0 < a <= depth else 1.0)
         for b in range(a + 1):
             right = path[b - 1] if 0 < b <= depth else 1.0
             moment = moments[triangle(max(a - depth, 0), max(b - depth, 0))]
-            bends[triangle(a, b), row] += left * right * moment
+            curvatures[triangle(a, b), row] += left * right * moment
 
 
 @routine
@@ -69,15 +69,15 @@ def information(
     column: Ints,
     coordinate: Ints,
     plain: int,
-    bends: Floats,
+    curvatures: Floats,
     panel: Floats,
     gram: Floats,
 ) -> None:
     """Add the expected information given the latent values to the lower triangle of `gram`, from
-    each row's `bends`. The first `plain` parameters have the constant coordinate."""
+    each row's `curvatures`. The first `plain` parameters have the constant coordinate."""
     n, stride, blocks = design.shape[1], panel.shape[1] * WIDTH, 0
     for j in range(0, n, WIDTH):
-        root = where(count_from(j) < n, sqrt(maximum(load_edge(bends, j), 0.0)), 0.0)
+        root = where(count_from(j) < n, sqrt(maximum(load_edge(curvatures, j), 0.0)), 0.0)
         for c in range(plain):
             store(panel, blocks * stride + c * WIDTH, root * load_edge(design, column[c] * n + j))
         blocks += 1
@@ -87,9 +87,9 @@ def information(
     for c in range(plain, len(column)):
         for d in range(c + 1):
             left, right = column[c] * n, column[d] * n
-            bend = triangle(coordinate[c], coordinate[d]) * n
+            curvature = triangle(coordinate[c], coordinate[d]) * n
             total = splat(0.0)
             for j in range(0, n, WIDTH):
-                term = load_edge(design, left + j) * load_edge(bends, bend + j)
+                term = load_edge(design, left + j) * load_edge(curvatures, curvature + j)
                 total += where(count_from(j) < n, term * load_edge(design, right + j), 0.0)
             gram[c, d] += lane_sum(total)

@@ -62,7 +62,7 @@ class GaussianPosterior(Posterior):
             SparseRows(self.index, self.loading, self.latents.size).transposed(shift)
         )
 
-    def pulled(self, shifts: Floats) -> list[Floats]:
+    def mean_sensitivity(self, shifts: Floats) -> list[Floats]:
         """The change in each term's means for each column of changes in the sites' shifts."""
         change = self._solve(shifts)
         return [

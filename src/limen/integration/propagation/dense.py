@@ -11,7 +11,7 @@ from limen._numerics import memory
 from limen._numerics.arrays import Floats
 from limen.data.sample import TermRows
 from limen.integration.problem import Problem
-from limen.integration.propagation.conditional import Conditional, Solver
+from limen.integration.propagation.fixed_point import Conditional, Solver
 from limen.integration.propagation.sites import Sites
 
 
@@ -38,13 +38,13 @@ class Dense(Solver):
         ]
         self._last: tuple[bytes, list[_Prior], Floats] | None = None
 
-    def condition(self, theta: Floats, precision: Floats, pull: Floats) -> Conditional:
+    def condition(self, theta: Floats, precision: Floats, natural_mean: Floats) -> Conditional:
         key, last = theta[self.random[0].first :].tobytes(), self._last
         if last is None or last[0] != key:
             priors = [self._prior(t, theta) for t in range(len(self.random))]
             parts = (np.einsum("ia,ja->ij", p.loading, p.loading) * p.correlation for p in priors)
             last = self._last = key, priors, sum(parts, np.zeros(1))
-        return _DenseConditional(self, last[1], last[2], precision, pull)
+        return _DenseConditional(self, last[1], last[2], precision, natural_mean)
 
     def _prior(self, t: int, theta: Floats) -> _Prior:
         working, together = self.random[t], self.together[t]
@@ -57,7 +57,12 @@ class Dense(Solver):
 
 class _DenseConditional(Conditional):
     def __init__(
-        self, solver: Dense, priors: list[_Prior], prior: Floats, precision: Floats, pull: Floats
+        self,
+        solver: Dense,
+        priors: list[_Prior],
+        prior: Floats,
+        precision: Floats,
+        natural_mean: Floats,
     ) -> None:
         # I + W^(1/2) K W^(1/2) has eigenvalues of at least one, however close the sites are.
         root = np.sqrt(precision)
@@ -74,9 +79,9 @@ class _DenseConditional(Conditional):
         self.variance = np.einsum("ij,ij->i", inverse, scaled) / precision
         self.between = np.divide(inverse, -scale, out=inverse)
         np.fill_diagonal(self.between, 0.0)
-        self.mean = np.einsum("ij,j->i", self.between, pull) + self.variance * pull
-        self.residual = pull - precision * self.mean
-        self.value = 0.5 * pull @ self.mean - half_logdet
+        self.mean = np.einsum("ij,j->i", self.between, natural_mean) + self.variance * natural_mean
+        self.residual = natural_mean - precision * self.mean
+        self.value = 0.5 * natural_mean @ self.mean - half_logdet
 
     def gradient(self) -> Floats:
         excess = np.outer(self.residual, self.residual) - self.projector
@@ -84,11 +89,11 @@ class _DenseConditional(Conditional):
         for working, design, prior in zip(
             self.solver.random, self.solver.sites.whitened, self.priors, strict=True
         ):
-            pulled = np.einsum("ij,ij,jb->ib", excess, prior.correlation, prior.loading)
-            parts.append((design.T @ pulled)[working.row, working.column])
+            product = np.einsum("ij,ij,jb->ib", excess, prior.correlation, prior.loading)
+            parts.append((design.T @ product)[working.row, working.column])
             for slope in prior.slopes:
-                pulled = np.einsum("ij,ij,jb->ib", excess, slope, prior.loading)
-                parts.append([0.5 * (prior.loading * pulled).sum()])
+                product = np.einsum("ij,ij,jb->ib", excess, slope, prior.loading)
+                parts.append([0.5 * (prior.loading * product).sum()])
         return np.concatenate(parts)
 
     def apply(self, columns: Floats) -> Floats:
@@ -106,5 +111,5 @@ class _DenseConditional(Conditional):
 
     def term_mean(self, t: int) -> Floats:
         prior = self.priors[t]
-        pulled = np.einsum("ij,jb->ib", prior.correlation, prior.loading * self.residual[:, None])
-        return (prior.loading * pulled).sum(axis=1)
+        product = np.einsum("ij,jb->ib", prior.correlation, prior.loading * self.residual[:, None])
+        return (prior.loading * product).sum(axis=1)

@@ -12,7 +12,7 @@ import numpy as np
 from limen._numerics.arrays import Floats, nests_within
 from limen._numerics.sparse import SparseRows
 from limen.integration.problem import Problem
-from limen.integration.propagation.conditional import Conditional, Solver
+from limen.integration.propagation.fixed_point import Conditional, Solver
 from limen.integration.propagation.sites import Sites
 from limen.posterior.latents import Latents
 
@@ -61,12 +61,14 @@ class Latent(Solver):
             parts += [by_factor[working.row, working.column], decay]
         return np.concatenate(parts)
 
-    def condition(self, theta: Floats, precision: Floats, pull: Floats) -> Conditional:
-        return LatentConditional(self, theta, precision, pull)
+    def condition(self, theta: Floats, precision: Floats, natural_mean: Floats) -> Conditional:
+        return LatentConditional(self, theta, precision, natural_mean)
 
 
 class LatentConditional(Conditional):
-    def __init__(self, solver: Latent, theta: Floats, precision: Floats, pull: Floats) -> None:
+    def __init__(
+        self, solver: Latent, theta: Floats, precision: Floats, natural_mean: Floats
+    ) -> None:
         random, self.solver, self.precision = solver.random, solver, precision
         loading = np.empty(solver.index.shape)
         for working, design, columns in zip(
@@ -77,13 +79,15 @@ class LatentConditional(Conditional):
         self.priors = [solver.prior(t, theta) for t in range(len(random))]
         self.weights = weights = [loading, *(weight for weight, *_ in self.priors)]
         self.factor = solver.system.factor(weights, [precision] + [None] * len(random))
-        self.effects = self.factor.solve(self.sparse_rows.transposed(pull))
+        self.effects = self.factor.solve(self.sparse_rows.transposed(natural_mean))
         self.mean = self.sparse_rows.apply(self.effects)
         self.with_effects = self.factor.covariances(0)
         self.variance = np.einsum("ik,ik->i", loading, self.with_effects)
-        self.residual = pull - precision * self.mean
+        self.residual = natural_mean - precision * self.mean
         prior_logdet = sum(np.log(weight[:, 0]).sum() for weight, *_ in self.priors)
-        self.value = prior_logdet + 0.5 * (np.einsum("i,i", pull, self.mean) - self.factor.logdet)
+        self.value = prior_logdet + 0.5 * (
+            np.einsum("i,i", natural_mean, self.mean) - self.factor.logdet
+        )
         self._couplings: dict[int, tuple[list[tuple[SparseRows, SparseRows | None]], Floats]] = {}
 
     def gradient(self) -> Floats:

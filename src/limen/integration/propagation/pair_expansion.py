@@ -13,7 +13,7 @@ import numpy as np
 
 from limen._numerics.arrays import Floats
 from limen.integration.integrator import Evaluation
-from limen.integration.propagation.conditional import Conditional
+from limen.integration.propagation.fixed_point import Conditional
 from limen.integration.propagation.plain import Propagation
 from limen.integration.propagation.sites import SMALLEST_VARIANCE
 
@@ -23,9 +23,9 @@ _STEP = 1e-2
 
 def pair_correction(propagation: Propagation) -> Evaluation:
     """What to add to the log-likelihood at the last evaluation, with its gradient."""
-    response, p = propagation.last, propagation.problem.rank
-    assert response is not None
-    state, size = response.state, len(response.state.theta)
+    linearised, p = propagation.last, propagation.problem.rank
+    assert linearised is not None
+    state, size = linearised.state, len(linearised.state.theta)
     tilt, tau, v = state.tilt, state.precision, np.maximum(state.cavity_variance, SMALLEST_VARIANCE)
     widen, nudge = 1 + tau * v, _STEP * np.sqrt(1 + v)
     beside = propagation.sites.tilt(state.theta[:p], state.cavity_mean + nudge, v)
@@ -38,18 +38,18 @@ def pair_correction(propagation: Propagation) -> Evaluation:
     by_log_width = 1.5 * shares[0] + 2.0 * shares[1]  # with the sites' correlations held fixed
     by_variance += by_log_width * (tau / widen + 1 / v) - by_mean * tilt.slope
     gradient = np.zeros(size) + sum(
-        np.einsum("i,ij->j", weight, moves[:, :-1])
-        for weight, moves in (
-            (by_mean * widen, response.mean),
-            (-by_mean * v, response.force),
-            (by_variance, response.cavity_variance),
-            (by_log_width * v / widen, response.precision),
+        np.einsum("i,ij->j", weight, sensitivity[:, :-1])
+        for weight, sensitivity in (
+            (by_mean * widen, linearised.mean),
+            (-by_mean * v, linearised.slope_change),
+            (by_variance, linearised.cavity_variance),
+            (by_log_width * v / widen, linearised.precision),
         )
     )
     gradient[:p] += np.einsum("i,ij->j", by_mean, tilt.covariates)
     value = 0.5 * float(shares.sum())
     step = propagation.solver.step
-    for j, moved in enumerate(response.neighbours, p):  # these change the correlations too
+    for j, moved in enumerate(linearised.neighbours, p):  # these change the correlations too
         ratio = np.sqrt((state.conditional.variance + 1e-30) / (np.abs(moved.variance) + 1e-30))
         rescaled = cumulants[0] * _powers(ratio)
         gradient[j] += (0.5 * (rescaled * _partners(moved, rescaled)).sum() - value) / step

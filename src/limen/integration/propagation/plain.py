@@ -11,16 +11,19 @@ from limen._numerics.arrays import Floats, Ints
 from limen.errors import LimenError
 from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.problem import Problem
-from limen.integration.propagation.conditional import Solver
 from limen.integration.propagation.dense import Dense
+from limen.integration.propagation.fixed_point import Solver, State, matching, propagate
 from limen.integration.propagation.latent import Latent
-from limen.integration.propagation.linearised import Response, respond
+from limen.integration.propagation.linearised import Sensitivity, linearise
 from limen.integration.propagation.sites import Sites
-from limen.integration.propagation.state import State, matching, propagate
 from limen.posterior import GaussianPosterior
 
-LARGEST_DENSE_FIELD = 1_000  # sites
-_STEP = 1e-3
+LARGEST_DENSE_FIELD = 1_000  # sites; a dense sweep costs their cube
+_STEP = 1e-3  # for finite differences of the posterior
+# Empirical accuracies. Small models can afford the finer tolerance, in standard errors.
+_FEW_SITES, _FINE_TOLERANCE, _TOLERANCE = 500, 0.01, 0.1
+_ROUGH_IMBALANCE, _FAILED_IMBALANCE = 0.03, 0.05
+_FAR = 3.0  # standard errors from the last evaluation
 
 
 class Propagation(Integrator):
@@ -44,8 +47,8 @@ class Propagation(Integrator):
             self.solver = Dense(problem, self.sites)
         else:
             self.solver = Latent(problem, self.sites, solver)
-        self.tolerance = 0.01 if len(self.sites) <= 500 else 0.1
-        self.last: Response | None = None
+        self.tolerance = _FINE_TOLERANCE if len(self.sites) <= _FEW_SITES else _TOLERANCE
+        self.last: Sensitivity | None = None
         self.rough, self.polished = True, False
 
     @property
@@ -69,19 +72,19 @@ class Propagation(Integrator):
 
     def evaluate(self, theta: Floats) -> Evaluation:
         # Far from the maximum, a rough fixed point and Hessian will do.
-        self.rough = self.last is None or (not self.polished and self.distance(theta) > 3.0)
-        goal = 0.03 if self.rough else 0.03 * self.tolerance
+        self.rough = self.last is None or (not self.polished and self.distance(theta) > _FAR)
+        goal = _ROUGH_IMBALANCE * (1.0 if self.rough else self.tolerance)
         try:
             with np.errstate(over="raise", invalid="raise", divide="raise"):
                 state = self.solve(theta, goal)
-                if not state.imbalance < 0.05:
+                if not state.imbalance < _FAILED_IMBALANCE:
                     raise FloatingPointError("The sweeps did not converge.")
-                response = respond(
+                linearised = linearise(
                     state, self.solver, self.problem.rank, 1.0 if self.rough else 3 * goal
                 )
         except (np.linalg.LinAlgError, FloatingPointError):  # the optimiser then steps back
             return Evaluation(-np.inf, 0 * theta, -np.eye(len(theta)))
-        self.last = response
+        self.last = linearised
         return self.extrapolate(theta)
 
     def distance(self, theta: Floats) -> float:
@@ -90,7 +93,7 @@ class Propagation(Integrator):
         gap = theta - self.last.state.theta
         return float(np.sqrt(max(abs(gap @ self.last.evaluation.hessian @ gap), 9 * gap @ gap)))
 
-    def polish(self, theta: Floats) -> Response:
+    def polish(self, theta: Floats) -> Sensitivity:
         """Make sure that the last evaluation is accurate and close to `theta`. Later ones will be
         accurate too."""
         for _ in range(2):
@@ -109,24 +112,28 @@ class Propagation(Integrator):
 
     def posterior(self, theta: Floats) -> GaussianPosterior:
         state = self.solve(theta, 1e-4)
-        return self._posterior(theta, state.precision, state.pull)
+        return self._posterior(theta, state.precision, state.natural_mean)
 
     def posterior_sensitivity(self, theta: Floats, axes: Floats) -> list[Floats]:
-        response, p = self.polish(theta), self.problem.rank
-        centre = self._posterior(theta, *response.predict(theta))
-        # The coefficients act only through the sites' pull, so one factor serves them all.
-        moves = [centre.pulled(response.force[:, :p])]
+        linearised, p = self.polish(theta), self.problem.rank
+        centre = self._posterior(theta, *linearised.predict(theta))
+        # The coefficients act only through the natural means, so one factor serves them all.
+        sensitivity = [centre.mean_sensitivity(linearised.slope_change[:, :p])]
         means = [centre.means(t) for t in range(len(centre.terms))]
         for step in _STEP * np.eye(len(theta))[p:]:
-            moved = self._posterior(theta + step, *response.predict(theta + step))
-            moves.append([(moved.means(t) - own)[..., None] / _STEP for t, own in enumerate(means)])
-        return [np.concatenate(own, axis=-1) @ axes for own in zip(*moves, strict=True)]
+            moved = self._posterior(theta + step, *linearised.predict(theta + step))
+            sensitivity.append(
+                [(moved.means(t) - own)[..., None] / _STEP for t, own in enumerate(means)]
+            )
+        return [np.concatenate(own, axis=-1) @ axes for own in zip(*sensitivity, strict=True)]
 
-    def _posterior(self, theta: Floats, precision: Floats, pull: Floats) -> GaussianPosterior:
+    def _posterior(
+        self, theta: Floats, precision: Floats, natural_mean: Floats
+    ) -> GaussianPosterior:
         random, sites, solver = self.problem.random, self.sites, self.solver
         terms, values = self.problem.terms, tuple(c.reported(theta) for c in random)
         nodes = tuple(self.problem.nodes(t).rows for t in range(len(random)))
         analysed = (solver.latents, solver.system) if isinstance(solver, Latent) else None
         return GaussianPosterior.of_sites(
-            terms, values, nodes, sites.nodes, sites.designs, precision, pull, analysed
+            terms, values, nodes, sites.nodes, sites.designs, precision, natural_mean, analysed
         )

@@ -17,7 +17,7 @@ from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.problem import Problem
 from limen.integration.propagation.pair_expansion import pair_correction
 from limen.integration.propagation.plain import Propagation
-from limen.integration.propagation.submodels import Part, exact_parts, make_parts, matters
+from limen.integration.propagation.submodels import Submodel, exact_parts, make_submodels, matters
 from limen.posterior import Posterior
 
 # The shift, in standard errors, up to which the pair expansion is correction enough, by the number
@@ -39,7 +39,7 @@ class Refined(Integrator):
         self.tolerance = self.plain.tolerance
         self.expansion: tuple[Floats, Evaluation] | None = None  # and where it was measured
         self.chosen: list[list[int]] = []
-        self.parts: list[Part] = []
+        self.parts: list[Submodel] = []
         self.remaining, self.small = 0.0, float(np.interp(len(self.plain.sites), _SITES, _SMALL))
         self.sampled: bool | None = None  # None until it has been tried
         self.covered = self.refined = self._reuse = False
@@ -72,7 +72,7 @@ class Refined(Integrator):
             self.chosen = list(compress(parts, matters(self.plain, parts)))
         if self.chosen:
             self.parts = []  # the old ones make room for the new
-            self.parts = make_parts(self.plain, self.chosen)
+            self.parts = make_submodels(self.plain, self.chosen)
             expansion = sum((part.expansion() * -1.0 for part in self.parts), expansion)
         self.remaining, self._reuse = _LEFT_OVER * shift(expansion), True
         # With every term in some part, what is left of the expansion is mostly its own error.
@@ -126,7 +126,7 @@ class Refined(Integrator):
         state, solver = self.plain.polish(theta).state, self.plain.solver
         weighted = state.tilt.covariates * state.precision[:, None]
         here = inner(weighted, state.conditional.apply(weighted))
-        moved = (solver.condition(point, state.precision, state.pull) for point in points)
+        moved = (solver.condition(point, state.precision, state.natural_mean) for point in points)
         return [here - inner(weighted, there.apply(weighted)) for there in moved]
 
     def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:

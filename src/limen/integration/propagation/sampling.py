@@ -2,6 +2,12 @@
 
 Each independent part of the data has its own weights. Subtracting the normal model's score at the
 same draws leaves only the noise of what propagation missed. The draws are always the same ones.
+
+With q the normal posterior, t the sites' likelihoods and g their pseudo-observations,
+
+    L = integral of (prior * all g) * E_q[product of t / g]
+
+(importance sampling as in Durbin and Koopman 1997, Biometrika 84, 669-684).
 """
 
 from __future__ import annotations
@@ -34,7 +40,9 @@ class Sampler:
         self.solver = (
             solver if isinstance(solver, Latent) else Latent(self.problem, self.sites, "auto")
         )
-        self.normal = LatentConditional(self.solver, state.theta, state.precision, state.pull)
+        self.normal = LatentConditional(
+            self.solver, state.theta, state.precision, state.natural_mean
+        )
         latents, index = self.solver.latents, self.solver.index
         self.priors = [
             [SparseRows(parents, part, latents.size) for part in prior]
@@ -73,10 +81,10 @@ class Sampler:
         """Effects, their sums at the sites, each part's log weight and each outcome's slope."""
         state, sparse_rows = self.state, self.normal.sparse_rows
         noise = np.sqrt(state.precision)[:, None] * rng.standard_normal((len(self.sites), _PAIRS))
-        pushed = sparse_rows.transposed(noise)
+        right_side = sparse_rows.transposed(noise)
         for whitening, *_ in self.priors:
-            pushed += whitening.transposed(rng.standard_normal((len(whitening.index), _PAIRS)))
-        away = self.normal.factor.solve(pushed)
+            right_side += whitening.transposed(rng.standard_normal((len(whitening.index), _PAIRS)))
+        away = self.normal.factor.solve(right_side)
         effects = self.normal.effects[:, None] + np.hstack([away, -away])
         field = sparse_rows.apply(effects)
         eta, sign, count = self.outcomes.table(state.theta[: self.problem.rank])
@@ -84,7 +92,7 @@ class Sampler:
         at, signs = (eta[:, None] + field[self.site]).ravel(), np.repeat(sign, 2 * _PAIRS)
         log_probabilities(self.problem.link.code, at, signs, *parts.reshape(3, -1))
         value, slope = parts[:2] * count[:, None]
-        pseudo = field * (state.pull[:, None] - 0.5 * state.precision[:, None] * field)
+        pseudo = field * (state.natural_mean[:, None] - 0.5 * state.precision[:, None] * field)
         return effects, field, self.by_part @ (self.by_site @ value - pseudo) - self.level, slope
 
     def _sums(self, rng: np.random.Generator) -> list[Floats]:
@@ -92,7 +100,9 @@ class Sampler:
         effects, field, log_weight, slope = self._draw(rng)
         weight = np.exp(np.minimum(log_weight, 300.0)) / (2 * _PAIRS)
         slope *= weight[self.of_site[self.site]]
-        normal = (self.state.pull[:, None] - self.state.precision[:, None] * field) / (2 * _PAIRS)
+        normal = (self.state.natural_mean[:, None] - self.state.precision[:, None] * field) / (
+            2 * _PAIRS
+        )
         used = effects[self.solver.index]
         decay = np.zeros((max(map(len, self.priors)) - 1, *effects.shape))
         for t, (u, *changes) in enumerate(self.priors):

@@ -12,7 +12,7 @@ from limen._numerics.compile import kernel
 from limen._numerics.lanes import WIDTH, any_lane, lane_max, maximum, minimum, splat, sqrt, where
 from limen._numerics.special import LOG_SQRT_2PI, exp, log
 from limen.families.outcome_loops import outcome
-from limen.integration.quadrature.lattice import BELL, DEPTH, WALL
+from limen.integration.quadrature.lattice import NORMAL_BOUND, OUTCOME_BOUND, TAIL_DROP
 
 
 @kernel
@@ -25,16 +25,16 @@ def tilt_singles(
         centre, side, width = load_edge(eta, i), load_edge(sign, i), load_edge(sd, i)
         mode, low, high = splat(0.0), splat(-1e3), splat(1e3)
         for attempt in range(100):  # Newton's method, kept inside a shrinking bracket
-            _, _, slope, bend = outcome(link, centre + width * mode, side)
-            rise, curvature = width * slope - mode, 1.0 + width * width * bend
+            _, _, slope, second = outcome(link, centre + width * mode, side)
+            rise, curvature = width * slope - mode, 1.0 + width * width * second
             low = where(rise > 0.0, mode, maximum(low, mode + rise))
             high = where(rise > 0.0, minimum(high, mode + rise), mode)
             target, far = mode + rise / curvature, rise * rise > 0.1 * curvature
             mode = where(far & (splat(attempt % 2 * attempt) > 2.0), 0.5 * (low + high), target)
             if not any_lane(far):
                 break
-        step = 1.0 / sqrt(rule[BELL] * curvature + rule[WALL] * width * width)
-        reach = math.ceil(lane_max(math.sqrt(2.0 * rule[DEPTH]) / step) - 1.0)
+        step = 1.0 / sqrt(rule[NORMAL_BOUND] * curvature + rule[OUTCOME_BOUND] * width * width)
+        reach = math.ceil(lane_max(math.sqrt(2.0 * rule[TAIL_DROP]) / step) - 1.0)
         factor, exponent, middle, _ = outcome(link, centre + width * mode, side)
         top = exponent - 0.5 * mode * mode
         w0, w1 = factor, splat(0.0)

@@ -15,24 +15,25 @@ from limen.integration.problem import Problem
 from limen.integration.propagation.site_loops import tilt_singles
 from limen.integration.quadrature.leaves import Leaves
 from limen.integration.quadrature.levels import Units
-from limen.integration.quadrature.rule import Rule
+from limen.integration.quadrature.trapezoid import Rule
 
 SMALLEST_VARIANCE = 1e-8  # the derivatives are covariances divided by the cavity's width
+_LOG_ACCURACY = 13.0  # about 2e-6 for each site, far below propagation's own error
 
 
 @dataclass(frozen=True)
-class Tilt:
+class Tilted:
     """Each site's log integral as a function of its cavity's mean: derivatives one to four (the
     second negated), and how the first two move with the coefficients."""
 
     total: Evaluation  # summed over sites, in the coefficients, with cavities fixed
     slope: Floats
-    bend: Floats
+    curvature: Floats
     third: Floats
     fourth: Floats
     shrink: Floats  # tilted over cavity variance
     covariates: Floats  # (sites, coefficients): the slope moves as if the mean moved by these
-    bend_by: Floats
+    curvature_by: Floats
 
 
 class Sites:
@@ -57,7 +58,7 @@ class Sites:
         self.rows = [rows[self.row] for rows in terms]
         self.designs = [c.term.design(r) for c, r in zip(problem.random, self.rows, strict=True)]
         self.whitened = [z @ c.basis for c, z in zip(problem.random, self.designs, strict=True)]
-        self.rule = Rule(problem.link, 13.0)
+        self.rule = Rule(problem.link, _LOG_ACCURACY)
         size = int(np.clip(len(order) // 4 + 1, 4_096, 16_384))
         self.bounds = sorted({self.singles, *balanced_chunks(starts, size)})
 
@@ -70,7 +71,7 @@ class Sites:
     def __len__(self) -> int:
         return len(self.row)
 
-    def tilt(self, coefficients: Floats, mean: Floats, variance: Floats) -> Tilt:
+    def tilt(self, coefficients: Floats, mean: Floats, variance: Floats) -> Tilted:
         """Integrate every site against its cavity."""
         sd = np.sqrt(np.maximum(variance, SMALLEST_VARIANCE))
         own, by = np.empty((5, len(self))), np.empty((2, len(self), len(coefficients)))
@@ -82,7 +83,7 @@ class Sites:
             )
 
         first, *others = map_chunks(work, self.bounds)
-        return Tilt(sum(others, first), *own, *by)
+        return Tilted(sum(others, first), *own, *by)
 
     def _singles(
         self,
@@ -112,18 +113,18 @@ class Sites:
         by: Floats,
     ) -> Evaluation:
         n, p, table = len(mean), len(beta), outcomes.table(beta, 1)
-        table[3], column, tilts = (
+        table[3], column, cumulants = (
             np.repeat(sd, np.diff(starts)),
             np.arange(p + 1),
             np.empty((n, p + 2, 3)),
         )
         units = Units(np.arange(n), mean, np.empty((n, 0)), np.ones(n))
         found = Leaves(self.rule, outcomes, starts, table, column, 0 * column).derivatives(
-            units, tilts
+            units, cumulants
         )
-        first, second, third = tilts[:, -1].T
-        own[:] = found.score[:, p], -first / sd, second / sd**2, third / sd**3, tilts[:, 0, 1]
-        by[0] = tilts[:, 1:-1, 0] / np.minimum(first, -1e-30)[:, None]
-        by[1] = tilts[:, 1:-1, 1] / -(sd[:, None] ** 2)
+        first, second, third = cumulants[:, -1].T
+        own[:] = found.score[:, p], -first / sd, second / sd**2, third / sd**3, cumulants[:, 0, 1]
+        by[0] = cumulants[:, 1:-1, 0] / np.minimum(first, -1e-30)[:, None]
+        by[1] = cumulants[:, 1:-1, 1] / -(sd[:, None] ** 2)
         gradient = np.einsum("uc->c", found.score[:, :p])
         return Evaluation(found.value.sum(), gradient, found.hessian[:p, :p])

@@ -23,7 +23,8 @@ from limen.integration.propagation.plain import Propagation
 from limen.integration.propagation.sites import Sites
 from limen.integration.quadrature.nested import Quadrature
 
-_STEP = 1e-4
+_STEP = 1e-4  # for finite differences
+_NEGLIGIBLE = 0.01  # of the largest part's squared skewness; empirical
 _REACH = 0.3  # how far the log of the flattening may move from where it was measured
 
 
@@ -56,25 +57,28 @@ def matters(whole: Propagation, parts: list[list[int]]) -> list[bool]:
         for part in parts
     ]
     return [
-        not plain or size > 0.01 * max(sizes) for plain, size in zip(simple, sizes, strict=True)
+        not plain or size > _NEGLIGIBLE * max(sizes)
+        for plain, size in zip(simple, sizes, strict=True)
     ]
 
 
-def make_parts(whole: Propagation, chosen: list[list[int]]) -> list[Part]:
+def make_submodels(whole: Propagation, chosen: list[list[int]]) -> list[Submodel]:
     """Set the parts up at the last evaluation."""
-    response, problem = whole.last, whole.problem
-    assert response is not None
-    theta, site = response.state.theta, whole.sites.of_row
+    linearised, problem = whole.last, whole.problem
+    assert linearised is not None
+    theta, site = linearised.state.theta, whole.sites.of_row
     alone = [_alone(problem, part, problem.sample.rows) for part in chosen]
     solvers = [Latent(smaller, Sites(smaller, site), "auto") for smaller, _ in alone]
     # For each part and each small step in a parameter: the rest's mean at each site, then the
     # log of the factor by which the rest's spread flattens the link.
     rests = np.empty((len(chosen), len(theta) + 1, len(whole.sites) + 1))
     for j, point in enumerate([*(theta + _STEP * np.eye(len(theta))), theta]):
-        precision, pull = response.predict(point)
-        full = whole.solver.condition(point, precision, pull)
+        precision, natural_mean = linearised.predict(point)
+        full = whole.solver.condition(point, precision, natural_mean)
         for k, (part, solver, (_, source)) in enumerate(zip(chosen, solvers, alone, strict=True)):
-            own = solver.condition(np.append(point[: problem.rank], point[source]), precision, pull)
+            own = solver.condition(
+                np.append(point[: problem.rank], point[source]), precision, natural_mean
+            )
             spread = np.maximum(full.variance - own.variance, 0.0)
             spread /= np.maximum(1 - precision * spread, 1e-12)  # without the site's own data
             mean = full.mean - sum(map(full.term_mean, part))
@@ -82,7 +86,7 @@ def make_parts(whole: Propagation, chosen: list[list[int]]) -> list[Part]:
             rests[k, j] = np.append(mean, -0.5 * math.log1p(flatten))
         del full
     rests[:, :-1] = (rests[:, :-1] - rests[:, -1:]) / _STEP
-    return [Part(whole, part, rest.T) for part, rest in zip(chosen, rests, strict=True)]
+    return [Submodel(whole, part, rest.T) for part, rest in zip(chosen, rests, strict=True)]
 
 
 def _alone(problem: Problem, part: list[int], rows: Rows) -> tuple[Problem, list[int]]:
@@ -101,7 +105,7 @@ def _alone(problem: Problem, part: list[int], rows: Rows) -> tuple[Problem, list
     return Problem(sample, problem.family, fixed, tuple(random), problem.known_nodes), source
 
 
-class Part:
+class Submodel:
     """Called with the whole model's parameters, gives the part's exact less its propagated
     log-likelihood. Its columns are one for each of those parameters, and one for the offset."""
 
@@ -127,11 +131,11 @@ class Part:
 
     def _embed(self, theta: Floats) -> tuple[Floats, Floats]:
         """The part's parameters, and their derivative in the whole's."""
-        bent = math.tanh(self.flatten[:-1] @ (theta - self.centre) / _REACH)
-        scale = np.where(self.scaled, math.exp(self.flatten[-1] + _REACH * bent), 1.0)
+        bounded = math.tanh(self.flatten[:-1] @ (theta - self.centre) / _REACH)
+        scale = np.where(self.scaled, math.exp(self.flatten[-1] + _REACH * bounded), 1.0)
         point = np.append(theta, 1.0)[self.source] * scale
         direct = np.eye(len(theta) + 1)[self.source, :-1] * scale[:, None]
-        return point, direct + np.outer(point * self.scaled, (1 - bent**2) * self.flatten[:-1])
+        return point, direct + np.outer(point * self.scaled, (1 - bounded**2) * self.flatten[:-1])
 
     def __call__(self, theta: Floats) -> Evaluation:
         point, jacobian = self._embed(theta)

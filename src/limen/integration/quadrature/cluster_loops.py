@@ -2,6 +2,12 @@
 
 A unit is a cluster seen from one node of the levels that enclose it: those add `shift` to its
 linear predictors. One kernel serves every link and every use, so that it is compiled once.
+
+With s and H the score and Hessian given the effects, and moments taken over their posterior,
+
+    score = E[s],    Hessian = E[H] + Var[s]
+
+(Louis 1982, Journal of the Royal Statistical Society B 44, 226-233).
 """
 
 import math
@@ -11,9 +17,9 @@ from limen._numerics.arrays import Floats, Ints
 from limen._numerics.compile import inline, kernel, routine
 from limen._numerics.lanes import WIDTH, lane_sum, splat, sqrt
 from limen._numerics.special import LOG_SQRT_2PI
-from limen.integration.quadrature.lattice import DEPTH, find_mode, lattice_basis
+from limen.integration.quadrature.lattice import TAIL_DROP, find_mode, lattice_basis
 from limen.integration.quadrature.lattice_walk import COORDINATES, MOMENTS, SLOPES, WEIGHT, walk
-from limen.integration.score_loops import add_gram, spread_bends
+from limen.integration.score_loops import add_curvatures, add_gram
 
 SHIFT, UNIT_WEIGHT, MODE, PATH = 0, 1, 2, 5  # the fields of a unit
 
@@ -31,8 +37,8 @@ def integrate(
     units: Floats,
     results: Floats,
     spread: Floats,
-    bends: Floats,
-    tilts: Floats,
+    curvatures: Floats,
+    cumulants: Floats,
     atoms: Floats,
     nodes: Floats,
     per_row: Floats,
@@ -42,8 +48,8 @@ def integrate(
 
     `results` gets each unit's number of nodes, log-likelihood and score; or, with no parameters,
     its effects' means. The weighted covariance of the scores is added to the lower triangle of
-    `spread`, and each row's curvature moments to `bends`. `tilts` and `atoms` are filled unless
-    empty.
+    `spread`, and each row's curvature moments to `curvatures`. `cumulants` and `atoms` are
+    filled unless empty.
     """
     q, size = len(rows) - 3, len(column)
     stride, row_stride = nodes.shape[1] * WIDTH, per_row.shape[1] * WIDTH
@@ -54,14 +60,16 @@ def integrate(
         guess = (units[u, MODE], units[u, MODE + 1], units[u, MODE + 2])
         mode, curvature = find_mode(link, rows, start, stop, shift, guess)
         units[u, MODE], units[u, MODE + 1], units[u, MODE + 2] = mode
-        # Louis's identity cancels more digits the more a cluster knows, so it is given more.
-        depth = rule[DEPTH] + math.log(max(0.1 * (curvature[0] + curvature[2] + curvature[5]), 1.0))
-        ease, count, scale, volume = (depth / rule[DEPTH]) ** 2, 0, 0.0, 1.0
+        # Louis's identity loses more digits the more a cluster knows, so it is given more.
+        tail_drop = rule[TAIL_DROP] + math.log(
+            max(0.1 * (curvature[0] + curvature[2] + curvature[5]), 1.0)
+        )
+        ease, count, scale, volume = (tail_drop / rule[TAIL_DROP]) ** 2, 0, 0.0, 1.0
         while count == 0 and ease > 1e-9:  # a lattice too large for `nodes` is made coarser
             basis = lattice_basis(rows, start, stop, curvature, rule, ease)
             volume = basis[0] * (basis[2] if q > 1 else 1.0) * (basis[5] if q > 2 else 1.0)
             count, scale = walk(
-                link, rows, design, start, stop, shift, mode, curvature, basis, depth,
+                link, rows, design, start, stop, shift, mode, curvature, basis, tail_drop,
                 nodes, per_row,
             )  # fmt: skip
             ease *= 0.5
@@ -112,9 +120,9 @@ def integrate(
             moments = per_row[j, 0]  # its slopes are spent, and this field and the next hold ten
             for m in range(per_row.shape[1] - MOMENTS):
                 moments[m] = lane_sum(load(per_row, j * row_stride + (MOMENTS + m) * WIDTH))
-            spread_bends(moments, q, path, weight, bends, start + j)
-        if len(tilts):
-            _write_tilts(nodes, count, share, scores, tilts[u])
+            add_curvatures(moments, q, path, weight, curvatures, start + j)
+        if len(cumulants):
+            _write_cumulants(nodes, count, share, scores, cumulants[u])
     add_gram(panel, waiting, spread)
 
 
@@ -130,7 +138,9 @@ def _write_atoms(nodes: Floats, count: int, share: float, atoms: Floats, written
 
 
 @routine
-def _write_tilts(nodes: Floats, count: int, share: float, scores: int, tilts: Floats) -> None:
+def _write_cumulants(
+    nodes: Floats, count: int, share: float, scores: int, cumulants: Floats
+) -> None:
     """The effect's mean and variance, then its joint cumulants of order 1 to 3 with each score."""
     stride = nodes.shape[1] * WIDTH
     first = second = splat(0.0)
@@ -140,12 +150,12 @@ def _write_tilts(nodes: Floats, count: int, share: float, scores: int, tilts: Fl
     for block in range(0, count * stride, stride):
         z = load(nodes, block + COORDINATES * WIDTH) - mean
         second += load(nodes, block + WEIGHT * WIDTH) * z * z
-    tilts[0, 0], tilts[0, 1] = mean, lane_sum(second) * share
-    for c in range(len(tilts) - 1):
+    cumulants[0, 0], cumulants[0, 1] = mean, lane_sum(second) * share
+    for c in range(len(cumulants) - 1):
         first = second = third = splat(0.0)
         for block in range(0, count * stride, stride):
             z = load(nodes, block + COORDINATES * WIDTH) - mean
             term = load(nodes, block + WEIGHT * WIDTH) * load(nodes, block + scores + c * WIDTH) * z
             first, second, third = first + term, second + term * z, third + term * z * z
-        tilts[c + 1, 0], tilts[c + 1, 1] = lane_sum(first) * share, lane_sum(second) * share
-        tilts[c + 1, 2] = lane_sum(third) * share - 3.0 * tilts[0, 1] * tilts[c + 1, 0]
+        cumulants[c + 1, 0], cumulants[c + 1, 1] = lane_sum(first) * share, lane_sum(second) * share
+        cumulants[c + 1, 2] = lane_sum(third) * share - 3.0 * cumulants[0, 1] * cumulants[c + 1, 0]

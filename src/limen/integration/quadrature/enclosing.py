@@ -10,13 +10,12 @@ import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, members, starts_of, sum_by
 from limen._numerics.threads import balanced_chunks
-from limen.integration.quadrature.hermite import FURTHEST, Peaks
+from limen.integration.quadrature.hermite import MOST_REACH, Peaks
 from limen.integration.quadrature.levels import Integrals, Level, Units
-from limen.integration.quadrature.rule import Rule
-from limen.integration.quadrature.trapezoid import lay_lattices, log_sum_by
+from limen.integration.quadrature.trapezoid import Rule, lay_lattices, log_sum_by, longest_move
 from limen.posterior import Atoms
 
-_BATCH = 100_000  # inner units at a time
+_BATCH = 100_000  # inner units at a time, to bound memory
 
 
 class _Nodes(NamedTuple):
@@ -36,14 +35,14 @@ _NO_NODES = _Nodes(np.empty(0, dtype=np.int64), *np.empty((3, 0)))
 class Enclosing(Level):
     """Cluster `c` holds the inner clusters `children[c]:children[c + 1]`.
 
-    `blur` is the variance of the intercepts inside, which softens this level's walls. `last` keeps
-    each cluster's likelihood between calls as a normal curve in the shift: its precision, and that
-    times its centre.
+    `inner_variance` is the variance of the intercepts inside, which smooths this likelihood.
+    `last` keeps each cluster's likelihood between calls as a normal curve in the shift: its
+    precision, and that times its centre.
     """
 
     rule: Rule
     sd: float
-    blur: float
+    inner_variance: float
     children: Ints
     inner: Level
     last: Floats
@@ -110,11 +109,11 @@ class Enclosing(Level):
     def _nodes(self, units: Units, shaped: bool = False) -> tuple[_Nodes, _Nodes, Floats]:
         """Gauss-Hermite nodes for the nearly normal units, unless their shape is wanted. Then
         lattices for the rest, with their log-likelihoods (-inf for the others)."""
-        precision, pull = self.last[units.cluster].T
+        precision, natural_mean = self.last[units.cluster].T
         width = 1 / np.sqrt(1 + self.sd**2 * precision)
-        mode = self.sd * (pull - precision * units.shift) * width**2
+        mode = self.sd * (natural_mean - precision * units.shift) * width**2
         peaks = Peaks(mode, width, *np.zeros((2, len(units))))
-        counts = np.zeros(len(units), dtype=np.int64) if shaped else self._survey(units, peaks)
+        counts = np.zeros(len(units), dtype=np.int64) if shaped else self._find_peaks(units, peaks)
         gauss, rest = _Nodes(*peaks.nodes(counts)), np.flatnonzero(counts == 0)
         lattice, values = _NO_NODES, np.full(len(units), -np.inf)
         if len(rest):
@@ -124,20 +123,22 @@ class Enclosing(Level):
 
             guess = mode[rest], width[rest]
             owner, z, log_weight, share, values[rest] = lay_lattices(
-                log_posterior, *guess, self.rule, self.sd, self.blur
+                log_posterior, *guess, self.rule, self.sd, self.inner_variance
             )
             lattice, (mode[rest], width[rest]) = _Nodes(rest[owner], z, log_weight, share), guess
         if abs(self.sd) > 0.01:
             precision = np.maximum(width**-2 - 1, 0.0) / self.sd**2
-            pull = mode / self.sd + precision * (units.shift + self.sd * mode)
-            self.last[units.cluster] = np.column_stack([precision, pull])
+            natural_mean = mode / self.sd + precision * (units.shift + self.sd * mode)
+            self.last[units.cluster] = np.column_stack([precision, natural_mean])
         return gauss, lattice, values
 
-    def _survey(self, units: Units, peaks: Peaks) -> Ints:
+    def _find_peaks(self, units: Units, peaks: Peaks) -> Ints:
         """Improve the guesses in `peaks`, and count the Gauss-Hermite nodes that each needs."""
-        bending = (self.rule.link.error_variance + self.blur) / (self.sd**2 + 1e-300)
+        link_variance = (self.rule.link.error_variance + self.inner_variance) / (
+            self.sd**2 + 1e-300
+        )
         counts = np.zeros(len(units), dtype=np.int64)
-        active = np.flatnonzero(peaks.width**2 < FURTHEST * bending)
+        active = np.flatnonzero(peaks.width**2 < MOST_REACH * link_variance)
         for _ in range(4):
             if not len(active):
                 break
@@ -147,13 +148,15 @@ class Enclosing(Level):
                 expansion = self.inner.expansion(inside, self.sd * scale[part][node])
                 series[part] = sum_by(node, expansion, part.stop - part.start)
             found = Peaks.of(about, scale, series)
-            trust = np.maximum(3 / (abs(self.sd) + 0.5), 2 * scale)
+            trust = np.maximum(longest_move(self.sd), 2 * scale)
             peaks.mode[active] = found.mode.clip(about - trust, about + trust)
             peaks.width[active] = found.width
             peaks.cubic[active], peaks.quartic[active] = found.cubic, found.quartic
-            reach, move = found.width**2 / bending, np.abs(found.mode - about)
-            near = move < np.minimum(scale, found.width) * (2.0 if self.rule.digits < 9 else 1.0)
+            reach, move = found.width**2 / link_variance, np.abs(found.mode - about)
+            near = move < np.minimum(scale, found.width) * (
+                2.0 if self.rule.log_accuracy < 9 else 1.0
+            )
             near &= (scale < 2.5 * found.width) & (found.width < 3 * scale)
-            counts[active] = found.counts(reach, self.rule.digits) * near
-            active = active[~near & (reach < FURTHEST)]
+            counts[active] = found.counts(reach, self.rule.log_accuracy) * near
+            active = active[~near & (reach < MOST_REACH)]
         return counts

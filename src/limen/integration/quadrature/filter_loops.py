@@ -1,7 +1,7 @@
 """Integrate AR(1) series on a grid: a backward pass for the likelihood, then a forward pass
 that carries each parameter's derivative of the filtered density, for the score and Hessian.
 
-Units, results and `bends` are those of `quadrature`. The last parameter moves the correlation.
+Units, results and `curvatures` are those of `quadrature`. The last parameter moves the correlation.
 """
 
 import math
@@ -15,11 +15,11 @@ from limen.families.outcome_loops import outcome
 from limen.integration.quadrature.cluster_loops import PATH, SHIFT, UNIT_WEIGHT
 from limen.integration.quadrature.transition import (
     build_transition,
-    pull_back,
-    push_forward,
+    step_backward,
+    step_forward,
     support,
 )
-from limen.integration.score_loops import spread_bends
+from limen.integration.score_loops import add_curvatures
 
 _LIKELIHOOD, _FUTURE = 0, 1  # the fields kept for each time
 
@@ -49,10 +49,10 @@ def _observe(
         total = splat(0.0)
         for j in range(start, stop):
             eta = (rows[0, j] + shift) + rows[3, j] * load(grid, k)
-            factor, exponent, slope, bend = outcome(link, eta, splat(rows[1, j]))
+            factor, exponent, slope, curvature = outcome(link, eta, splat(rows[1, j]))
             total += rows[2, j] * (exponent + log(factor))
             store(per_row, 2 * (j - start) * size + k, slope * rows[2, j])
-            store(per_row, (2 * (j - start) + 1) * size + k, bend * rows[2, j])
+            store(per_row, (2 * (j - start) + 1) * size + k, curvature * rows[2, j])
         store(out, k, total)
         top = maximum(top, total)
     scale = lane_max(top)
@@ -77,7 +77,7 @@ def smooth(
     units: Floats,
     results: Floats,
     spread: Floats,
-    bends: Floats,
+    curvatures: Floats,
     atoms: Floats,
     slot: Ints,
     built: Floats,
@@ -90,8 +90,8 @@ def smooth(
     """Integrate each unit, a series of times `series[s]:series[s + 1]` with rows `starts`.
 
     `steps[t]` is the correlation with the time before and its two derivatives. `spread` gets half
-    of the Hessian that `bends` leaves out. `atoms`, unless empty, gets each time's posterior on
-    the grid and the next state's first two conditional moments.
+    of the Hessian that `curvatures` leaves out. `atoms`, unless empty, gets each time's posterior
+    on the grid and the next state's first two conditional moments.
     """
     size, shape = len(grid), len(column)
     filtered, predicted, local, work = state[0], state[1], state[2], state[3]
@@ -115,10 +115,10 @@ def smooth(
             if t > first:
                 _prepare(grid, steps[t, 0], slot[t], built, matrices, bands)
                 _multiply(here[_LIKELIHOOD], here[_FUTURE], 1.0 / mass, work[0])
-                pull_back(matrix[0], band, work[0], per_time[t - 1 - first, _FUTURE])
+                step_backward(matrix[0], band, work[0], per_time[t - 1 - first, _FUTURE])
                 for power in range(1, 3 if len(atoms) else 1):
                     _multiply(work[0], grid, 1.0, work[0])
-                    pull_back(matrix[0], band, work[0], atoms[written + t - 1 - first, power])
+                    step_backward(matrix[0], band, work[0], atoms[written + t - 1 - first, power])
         results[u, 1] = loglik
         if shape == 0:
             continue
@@ -133,7 +133,7 @@ def smooth(
             else:
                 _prepare(grid, steps[t, 0], slot[t], built, matrices, bands)
                 source, target = support(filtered[own]), support(likelihood)
-                push_forward(matrix[0], band, filtered, source, predicted, target)
+                step_forward(matrix[0], band, filtered, source, predicted, target)
             _multiply(likelihood, future, 1.0, work[0])
             share = 1.0 / max(_dot(work[0], predicted[own]), 1e-300)
             _multiply(likelihood, future, share, work[0])
@@ -148,7 +148,7 @@ def smooth(
                 moments = work[4]
                 moments[0] = _dot(work[1], per_row[j - base, 1])
                 moments[1], moments[2] = _dot(work[2], grid), _dot(work[3], grid)
-                spread_bends(moments, 1, path, weight, bends, j)
+                add_curvatures(moments, 1, path, weight, curvatures, j)
             share = 1.0 / max(_dot(likelihood, predicted[own]), 1e-300)
             for k in range(0, size, WIDTH):
                 density, fresh = load(predicted, own * size + k), load(likelihood, k) * share
@@ -194,8 +194,8 @@ def _move_correlation(
     filtered, predicted, work = state[0], state[1], state[3]
     size, shape = work.shape[1], len(spread) - 1
     density = filtered[shape + 1]
-    pull_back(matrix[1], band, work[0], work[2])
-    pull_back(matrix[2], band, work[0], work[3])
+    step_backward(matrix[1], band, work[0], work[2])
+    step_backward(matrix[2], band, work[0], work[3])
     for d in range(shape + 1):
         spread[shape, d, 0] += weight * step[1] * _dot(work[2], filtered[d])
     second = step[1] * step[1] * _dot(work[3], density) + step[2] * _dot(work[2], density)

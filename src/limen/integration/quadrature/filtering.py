@@ -1,4 +1,12 @@
-"""AR(1) series as the innermost level, integrated by a filter on a grid."""
+"""AR(1) series as the innermost level, integrated by a filter on a grid.
+
+With transition density K, the filtered density of the state follows
+
+    a[t](z) = P(y[t] | z) * integral of K(z | x) a[t - 1](x) dx,
+
+and the likelihood is the integral of the last one. Each integral is a trapezoid sum on one grid
+(Kitagawa 1987, Journal of the American Statistical Association 82, 1032-1041).
+"""
 
 from __future__ import annotations
 
@@ -14,12 +22,12 @@ from limen.integration.outcomes import Outcomes
 from limen.integration.quadrature.filter_loops import smooth
 from limen.integration.quadrature.leaves import packed_size
 from limen.integration.quadrature.levels import Integrals, Level, Units
-from limen.integration.quadrature.rule import Rule
 from limen.integration.quadrature.transition import NARROW
+from limen.integration.quadrature.trapezoid import Rule
 from limen.posterior import Atoms
 
-_MOST_POINTS = 1_600
-_KEPT_ENTRIES = 4_000_000
+_MOST_POINTS = 1_600  # a transition costs the square of this
+_KEPT_ENTRIES = 4_000_000  # of cached transitions: with two derivatives, about 100 MB
 
 
 def choose_grid(rule: Rule, sd: float, rho: Floats, at_once: float, in_all: float) -> Floats:
@@ -29,11 +37,13 @@ def choose_grid(rule: Rule, sd: float, rho: Floats, at_once: float, in_all: floa
     each = 0.6 * sd**2 / rule.link.error_variance * at_once  # information from one time
     borrowed = each + 1.5 * math.sqrt(each / float(np.median(innovation)))
     information = min(borrowed, each * in_all / at_once)
-    smooth_step = 1 / math.sqrt(rule.bell * (1 + information) + 0.5 * sd**2 * rule.wall)
+    smooth_step = 1 / math.sqrt(
+        rule.normal_bound * (1 + information) + 0.5 * sd**2 * rule.outcome_bound
+    )
     # A transition too narrow to sample is interpolated, which needs twice the resolution.
-    sampled = math.sqrt(innovation.min() / max(2 * rule.bell, NARROW**2))
+    sampled = math.sqrt(innovation.min() / max(2 * rule.normal_bound, NARROW**2))
     step = min(smooth_step, max(sampled, 0.5 * smooth_step))
-    reach = math.sqrt(2 * rule.depth) + 0.7
+    reach = math.sqrt(2 * rule.tail_drop) + 0.7
     size = min(WIDTH * math.ceil((2 * reach / step + 1) / WIDTH), _MOST_POINTS)
     return np.linspace(-reach, reach, size)
 
@@ -74,10 +84,10 @@ class Filter(Level):
 
     def derivatives(self, units: Units) -> Integrals:
         size = len(self.column)
-        results, spread, bends = self._run(units, size)
+        results, spread, curvatures = self._run(units, size)
         hessian = spread.sum(axis=2)
         hessian = hessian + hessian.T
-        hessian[:size, :size] -= self.outcomes.information(self.column, self.coordinate, bends)
+        hessian[:size, :size] -= self.outcomes.information(self.column, self.coordinate, curvatures)
         return Integrals(results[:, 1], results[:, 2:], hessian)
 
     def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
@@ -107,14 +117,16 @@ class Filter(Level):
         prior = np.exp(-0.5 * self.grid**2) * (self.grid[1] - self.grid[0]) / math.sqrt(2 * math.pi)
         results = np.empty((len(units), 3 + size))
         spread = np.zeros((size + 1, size + 1, WIDTH))
-        bends = np.zeros((packed_size(2 + units.path.shape[1]) * (size > 0), len(self.outcomes)))
+        curvatures = np.zeros(
+            (packed_size(2 + units.path.shape[1]) * (size > 0), len(self.outcomes))
+        )
         state = aligned(4, 4 * (size // 4 + 2), points)
         smooth(
             self.rule.link.code, self.grid, prior, self.series, self.starts, self.steps,
             self.table, self.outcomes.design, self.column[:size], self.coordinate[:size],
-            np.ascontiguousarray(units.cluster), units.packed(), results, spread, bends,
+            np.ascontiguousarray(units.cluster), units.packed(), results, spread, curvatures,
             np.empty((0, 3, points)) if atoms is None else atoms,
             *self.transitions, aligned(times, 2, points, zero=False),
             aligned(rows, 2, points, zero=False), state,
         )  # fmt: skip
-        return results, spread, bends
+        return results, spread, curvatures

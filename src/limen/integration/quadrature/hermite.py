@@ -1,7 +1,8 @@
-"""Gauss-Hermite rules, bent to follow many nearly normal posteriors at once.
+"""Gauss-Hermite rules, adapted to many nearly normal posteriors at once.
 
 A Cornish-Fisher map takes the skewness and kurtosis out of each. Three or four nodes then do the
-work of a lattice of ten.
+work of a lattice of ten. Without those two terms it is the adaptive rule of Liu and Pierce (1994,
+Biometrika 81, 624-629), with nodes at `mode + width * x`.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from limen._numerics.arrays import Floats, Ints, members, starts_of
 
-MOST_NODES = 10
-FURTHEST = 0.5  # the largest `reach`
-_ODDEST = 0.008  # beyond this departure from a normal, the map may fold back
+MOST_NODES = 10  # a lattice needs about as many
+MOST_REACH = 0.5  # the largest `reach`
+_MOST_DEPARTURE = 0.008  # beyond this departure from a normal, the map may fold back
 
 
 @dataclass(frozen=True)
@@ -38,23 +39,25 @@ class Peaks:
         for _ in range(3):
             near = x.clip(-2.0, 2.0)
             slope = a1 + near * (2 * a2 + near * (3 * a3 + near * 4 * a4))
-            bend = np.maximum(-2 * a2 - near * (6 * a3 + near * 12 * a4), np.maximum(-a2, scale**2))
-            x = near + slope / bend
-        width = 1 / np.sqrt(bend)
+            curvature = np.maximum(
+                -2 * a2 - near * (6 * a3 + near * 12 * a4), np.maximum(-a2, scale**2)
+            )
+            x = near + slope / curvature
+        width = 1 / np.sqrt(curvature)
         return cls(about + scale * x, scale * width, (a3 + 4 * a4 * near) * width**3, a4 * width**4)
 
-    def counts(self, reach: Floats, digits: float) -> Ints:
-        """How many nodes give an error of `exp(-digits)`; zero if a lattice is the better rule.
+    def counts(self, reach: Floats, log_accuracy: float) -> Ints:
+        """How many nodes give an error of `exp(-log_accuracy)`; zero if a lattice does better.
 
-        `reach` is the squared width, relative to the scale on which the link bends.
+        `reach` is the squared width, relative to the scale on which the link curves.
         """
         # Fitted to the errors of simulated clusters under each link, and met by 95% of them.
-        odd = np.maximum(2.5 * self.cubic**2, np.abs(self.quartic))
-        gain = -np.log(np.clip(2.4 * odd + 0.025 * reach, 1e-12, 0.5)) / 3  # digits for each node
-        counts = np.ceil(np.maximum(digits / gain - 2, max(digits / 3.5, 3)))
+        departure = np.maximum(2.5 * self.cubic**2, np.abs(self.quartic))
+        gain = -np.log(np.clip(2.4 * departure + 0.025 * reach, 1e-12, 0.5)) / 3  # for each node
+        counts = np.ceil(np.maximum(log_accuracy / gain - 2, max(log_accuracy / 3.5, 3)))
         # More nodes do not improve the expected shares, so finer rules need a stricter limit.
-        plain = odd < _ODDEST * min(math.exp(0.4 * (10 - digits)), 1.0)
-        usable = plain & (counts <= MOST_NODES) & (reach < FURTHEST)
+        plain = departure < _MOST_DEPARTURE * min(math.exp(0.4 * (10 - log_accuracy)), 1.0)
+        usable = plain & (counts <= MOST_NODES) & (reach < MOST_REACH)
         return np.where(usable, counts, 0).astype(np.int64)
 
     def nodes(self, counts: Ints) -> tuple[Ints, Floats, Floats, Floats]:

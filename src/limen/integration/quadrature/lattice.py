@@ -2,7 +2,7 @@
 
 The trapezoid rule converges geometrically for these smooth integrands, as Gauss-Hermite does,
 but can simply keep walking down a long tail. That suits all-zero clusters, whose posterior is a
-wide normal cut off by a steep wall.
+wide normal cut off by a steep edge.
 """
 
 import math
@@ -13,7 +13,7 @@ from limen._numerics.compile import inline, routine
 from limen._numerics.lanes import WIDTH, count_from, lane_sum, splat, where
 from limen.families.outcome_loops import outcome
 
-DEPTH, BELL, WALL, CROWD = 0, 1, 2, 3  # the fields of a rule
+TAIL_DROP, NORMAL_BOUND, OUTCOME_BOUND, CLUSTER_BOUND = 0, 1, 2, 3  # the fields of a rule
 
 Vector = tuple[float, float, float]
 Packed = tuple[float, float, float, float, float, float]  # entries 00, 10, 11, 20, 21, 22
@@ -103,30 +103,39 @@ def find_mode(
 def lattice_basis(
     rows: Floats, start: int, stop: int, curvature: Packed, rule: Floats, ease: float
 ) -> Packed:
-    """Lattice steps (as rows) short enough for both the peak and the steepest possible wall.
+    """Lattice steps (as rows) short enough for both the peak and the steepest possible edge.
 
     The rule gives inverse squared steps: in posterior standard deviations, and on the linear
-    predictor's scale, where a wall of many outcomes is steeper than one of a few.
+    predictor's scale, where many like outcomes make a steeper edge than a few.
     """
     q = len(rows) - 3
     m0 = m1 = m2 = m3 = m4 = m5 = mass = outcomes = 0.0
     for j in range(start, stop):
         w0, w1, w2 = rows[3, j], rows[4, j] if q > 1 else 0.0, rows[5, j] if q > 2 else 0.0
-        size = w0 * w0 + w1 * w1 + w2 * w2  # rows with large loadings make the steepest walls
+        size = w0 * w0 + w1 * w1 + w2 * w2  # rows with large loadings make the steepest edges
         mass, m0 = mass + size, m0 + size * w0 * w0
-        outcomes += rows[2, j] * (1.0 if rows[1, j] > 0.0 else rule[CROWD + 3])
+        outcomes += rows[2, j] * (1.0 if rows[1, j] > 0.0 else rule[CLUSTER_BOUND + 3])
         if q > 1:
             m1, m2 = m1 + size * w1 * w0, m2 + size * w1 * w1
             m3, m4, m5 = m3 + size * w2 * w0, m4 + size * w2 * w1, m5 + size * w2 * w2
     many = math.log(outcomes) if outcomes > 1.0 else 0.0
-    crowd = rule[CROWD] * many * many / (1.0 + many * (rule[CROWD + 1] + many * rule[CROWD + 2]))
-    a, bell, s = curvature, ease * rule[BELL], ease * (rule[WALL] + crowd) / (mass + 1e-300)
+    cluster_bound = (
+        rule[CLUSTER_BOUND]
+        * many
+        * many
+        / (1.0 + many * (rule[CLUSTER_BOUND + 1] + many * rule[CLUSTER_BOUND + 2]))
+    )
+    a, normal_bound, s = (
+        curvature,
+        ease * rule[NORMAL_BOUND],
+        ease * (rule[OUTCOME_BOUND] + cluster_bound) / (mass + 1e-300),
+    )
     need = (
-        bell * a[0] + s * m0,
-        bell * a[1] + s * m1,
-        bell * a[2] + s * m2,
-        bell * a[3] + s * m3,
-        bell * a[4] + s * m4,
-        bell * a[5] + s * m5,
+        normal_bound * a[0] + s * m0,
+        normal_bound * a[1] + s * m1,
+        normal_bound * a[2] + s * m2,
+        normal_bound * a[3] + s * m3,
+        normal_bound * a[4] + s * m4,
+        normal_bound * a[5] + s * m5,
     )
     return inverse_root(need, q)

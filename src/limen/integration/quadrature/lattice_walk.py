@@ -16,7 +16,7 @@ from limen.families.outcome_loops import outcome
 from limen.integration.quadrature.lattice import Packed, Vector, quadratic, upper_times
 
 WEIGHT, COORDINATES, SLOPES = 0, 1, 4  # the fields of a block of nodes
-SLOPE, BEND, MOMENTS = 0, 1, 2  # the fields kept for each row
+SLOPE, CURVATURE, MOMENTS = 0, 1, 2  # the fields kept for each row
 
 
 @inline
@@ -38,10 +38,10 @@ def _log_likelihood(
             eta += item(rows, 4 * n + j) * z[1]
             if q > 2:
                 eta += item(rows, 5 * n + j) * z[2]
-        factor, exponent, slope, bend = outcome(link, eta, splat(item(rows, n + j)))
+        factor, exponent, slope, curvature = outcome(link, eta, splat(item(rows, n + j)))
         count = item(rows, 2 * n + j)
         store(per_row, (j - start) * stride + SLOPE * WIDTH, slope * count)
-        store(per_row, (j - start) * stride + BEND * WIDTH, bend * count)
+        store(per_row, (j - start) * stride + CURVATURE * WIDTH, curvature * count)
         total += exponent * count
         if count != 1.0:
             total += log(factor) * count
@@ -81,7 +81,7 @@ def _add_moments(per_row: Floats, size: int, q: int, w: Lanes, z: tuple, fresh: 
             both = left * z[b - 1] if b else left
             for j in range(size):
                 at = j * stride
-                term = both * load(per_row, at + BEND * WIDTH)
+                term = both * load(per_row, at + CURVATURE * WIDTH)
                 if fresh:
                     store(per_row, at + field, term)
                 else:
@@ -100,11 +100,11 @@ def walk(
     mode: Vector,
     curvature: Packed,
     basis: Packed,
-    depth: float,
+    tail_drop: float,
     nodes: Floats,
     per_row: Floats,
 ) -> tuple[int, float]:
-    """Fill `nodes` down to `depth` below the peak. Returns the block count and the weights' log
+    """Fill `nodes` down to `tail_drop` below the peak. Returns the block count and the weights' log
     scale; the count is zero if `nodes` is too small."""
     q, size = len(rows) - 3, stop - start
     stride = nodes.shape[1] * WIDTH
@@ -124,7 +124,7 @@ def walk(
         while True:
             origin = upper_times(basis, (0.0, float(line), float(plane)))
             centre = -quadratic(curvature, along, origin) * sharp
-            room = 2.0 * depth - quadratic(curvature, origin, origin) + centre * centre / sharp
+            room = 2.0 * tail_drop - quadratic(curvature, origin, origin) + centre * centre / sharp
             # Start at the centre, aligned so that a normal posterior wastes no block.
             odd = int(2.0 * math.sqrt(max(room, 0.0) * sharp) / WIDTH) % 2 == 0
             low = at = math.floor(centre + 1.0 - 0.5 * WIDTH * odd) - 0.5
@@ -152,9 +152,9 @@ def walk(
                 if at == low:
                     left, left_next = lane(value, 0), lane(value, 1)
                 right, right_next = lane(value, WIDTH - 1), lane(value, WIDTH - 2)
-                if way > 0 and _matters(right, right_next, top - depth):
+                if way > 0 and _matters(right, right_next, top - tail_drop):
                     at += WIDTH
-                elif _matters(left, left_next, top - depth):
+                elif _matters(left, left_next, top - tail_drop):
                     way, low = -1, low - WIDTH
                     at = low
                 else:
@@ -162,7 +162,7 @@ def walk(
             plane_top = max(plane_top, line_top)
             if line == home:
                 first_line = line_top
-            if q > 1 and _matters(line_top, last_line, top - depth):
+            if q > 1 and _matters(line_top, last_line, top - tail_drop):
                 line, last_line = line + line_way, line_top
             elif q > 1 and line_way > 0:
                 line, line_way, last_line = home - 1, -1, first_line
@@ -170,7 +170,7 @@ def walk(
                 break
         if plane == 0:
             first_plane = plane_top
-        if q > 2 and _matters(plane_top, last_plane, top - depth):
+        if q > 2 and _matters(plane_top, last_plane, top - tail_drop):
             plane, last_plane = plane + plane_way, plane_top
         elif q > 2 and plane_way > 0:
             plane, plane_way, last_plane = -1, -1, first_plane

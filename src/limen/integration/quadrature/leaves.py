@@ -12,7 +12,7 @@ from limen.integration.outcomes import Gram, Outcomes
 from limen.integration.quadrature import cluster_loops as quadrature
 from limen.integration.quadrature import lattice_walk as walk
 from limen.integration.quadrature.levels import Integrals, Level, Units
-from limen.integration.quadrature.rule import Rule
+from limen.integration.quadrature.trapezoid import Rule
 from limen.posterior import Atoms
 
 _NO_COLUMNS = np.empty(0, dtype=np.int64)
@@ -40,9 +40,11 @@ class Leaves(Level):
     def values(self, units: Units) -> Floats:
         return self._run(units, False)[0][:, 1]
 
-    def derivatives(self, units: Units, tilts: Floats | None = None) -> Integrals:
-        results, spread, bends = self._run(units, True, tilts=tilts)
-        hessian = spread.matrix() - self.outcomes.information(self.column, self.coordinate, bends)
+    def derivatives(self, units: Units, cumulants: Floats | None = None) -> Integrals:
+        results, spread, curvatures = self._run(units, True, cumulants=cumulants)
+        hessian = spread.matrix() - self.outcomes.information(
+            self.column, self.coordinate, curvatures
+        )
         return Integrals(results[:, 1], results[:, 2:], hessian)
 
     def expansion(self, units: Units, scale: Floats) -> Floats:
@@ -51,15 +53,19 @@ class Leaves(Level):
             return super().expansion(units, scale)
         # The derivatives are cumulants of a lone intercept, over powers of its sd.
         ones = replace(self.outcomes, design=np.ones((1, len(self.outcomes))))
-        first, tilts = np.zeros(1, dtype=np.int64), np.empty((len(units), 2, 3))
+        first, cumulants = np.zeros(1, dtype=np.int64), np.empty((len(units), 2, 3))
         alone = replace(self, outcomes=ones, column=first, coordinate=first)
-        results = alone._run(replace(units, path=units.path[:, :0]), True, tilts)[0]
+        results = alone._run(replace(units, path=units.path[:, :0]), True, cumulants)[0]
         # The effect's mean is nearly linear in the shift, which starts later searches for its mode.
         if self.trend is None:
             self.trend = np.zeros((len(self.starts), 2))
-        slope = tilts[:, 1, 0]
-        self.trend[units.cluster] = np.column_stack([tilts[:, 0, 0] - slope * units.shift, slope])
-        series = np.hstack([results[:, 1:], tilts[:, 1] * sd / [2 * sd**2, 6 * sd**3, 24 * sd**4]])
+        slope = cumulants[:, 1, 0]
+        self.trend[units.cluster] = np.column_stack(
+            [cumulants[:, 0, 0] - slope * units.shift, slope]
+        )
+        series = np.hstack(
+            [results[:, 1:], cumulants[:, 1] * sd / [2 * sd**2, 6 * sd**3, 24 * sd**4]]
+        )
         return series * np.vander(scale, 5, increasing=True)
 
     def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
@@ -75,7 +81,11 @@ class Leaves(Level):
         return [Atoms(units.cluster[unit], units.weight[unit] * points[:, 0], effects)]
 
     def _run(
-        self, units: Units, derive: bool, tilts: Floats | None = None, atoms: Floats | None = None
+        self,
+        units: Units,
+        derive: bool,
+        cumulants: Floats | None = None,
+        atoms: Floats | None = None,
     ) -> tuple[Floats, Gram, Floats]:
         q, design = len(self.table) - 3, self.outcomes.design
         column, coordinate = self.column, self.coordinate
@@ -90,12 +100,14 @@ class Leaves(Level):
             modes[:, 0] = level + slope * units.shift
         results = np.empty((len(units), 2 + (size or q)))
         spread = Gram(size)
-        bends = np.zeros((packed_size(1 + units.path.shape[1] + q) * derive, len(self.outcomes)))
+        curvatures = np.zeros(
+            (packed_size(1 + units.path.shape[1] + q) * derive, len(self.outcomes))
+        )
         largest = int((self.starts[1:] - self.starts[:-1]).max())
         quadrature.integrate(
             self.rule.link.code, self.rule.packed(), self.starts, self.table, design, column,
-            coordinate, np.ascontiguousarray(units.cluster), packed, results, spread.lower, bends,
-            np.empty((0, 0, 3)) if tilts is None else tilts,
+            coordinate, np.ascontiguousarray(units.cluster), packed, results, spread.lower,
+            curvatures, np.empty((0, 0, 3)) if cumulants is None else cumulants,
             np.empty((0, 0)) if atoms is None else atoms,
             aligned(_MOST_BLOCKS[q], walk.SLOPES + len(design) + size + 2, WIDTH, zero=False),
             aligned(largest, walk.MOMENTS + packed_size(1 + q) * derive, WIDTH, zero=False),
@@ -103,7 +115,7 @@ class Leaves(Level):
         )  # fmt: skip
         if self.modes is not None:
             self.modes[:] = modes
-        return results, spread, bends
+        return results, spread, curvatures
 
 
 def packed_size(size: int) -> int:

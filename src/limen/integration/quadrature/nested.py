@@ -1,4 +1,11 @@
-"""Exact integration of a hierarchy: adaptive quadrature, recursively, or a filter for series."""
+"""Exact integration of a hierarchy: adaptive quadrature, recursively, or a filter for series.
+
+Given an enclosing intercept the clusters inside are independent, so at each level
+
+    L(shift) = integral of phi(z) * product over inner clusters of L_inner(shift + sd z) dz
+
+(Rabe-Hesketh, Skrondal and Pickles 2005, Journal of Econometrics 128, 301-323).
+"""
 
 from __future__ import annotations
 
@@ -20,20 +27,32 @@ from limen.integration.quadrature.enclosing import Enclosing
 from limen.integration.quadrature.filtering import Filter, choose_grid
 from limen.integration.quadrature.leaves import Leaves
 from limen.integration.quadrature.levels import Level
-from limen.integration.quadrature.rule import Rule
+from limen.integration.quadrature.trapezoid import Rule
 from limen.posterior import Atoms, LevelPosterior, MixturePosterior
 from limen.terms.series import successive_lags
 
 T = TypeVar("T")
 
+# Log accuracies of the rule. The errors of m clusters add up as m and their standard errors as
+# sqrt(m), so accuracy grows by nearly log(m) / 2. The rest are empirical; refinement checks them.
+_BASE_ACCURACY, _ACCURACY_GROWTH, _LEAST_ACCURACY = 6.0, 0.45, 9.5
+_REFINEMENT, _NESTED_REFINEMENT = 4.0, 3.0  # in a nesting every level pays for it
+_COARSENING = 3.5
+# A warm start fits one cluster in every few. These affect only the speed.
+_WARM_ROWS, _WARM_CLUSTERS = 5_000, 100  # the least that it keeps
+_LEAST_THINNING, _MOST_THINNING = 5, 40
+
 
 class Quadrature(Integrator):
-    """Threads over blocks of the outermost clusters. `scout` makes a cheaper likelihood."""
+    """Threads over blocks of the outermost clusters. `cheaper` makes a cheaper likelihood."""
 
     def __init__(
-        self, problem: Problem, hierarchy: Hierarchy, scout: Callable[[], Integrator] | None = None
+        self,
+        problem: Problem,
+        hierarchy: Hierarchy,
+        cheaper: Callable[[], Integrator] | None = None,
     ) -> None:
-        self.problem, self.hierarchy, self.scout = problem, hierarchy, scout
+        self.problem, self.hierarchy, self.cheaper = problem, hierarchy, cheaper
         self.outer = [problem.random[t] for t in hierarchy.outer]
         self.leaf = [problem.random[t] for t in hierarchy.leaf]
         self.serial = hierarchy.serial
@@ -41,10 +60,15 @@ class Quadrature(Integrator):
         self.q = sum(len(working.basis) for working in self.leaf)
         self._describe_parameters()
         self.blocks = cut_blocks(problem, hierarchy, self.python_heavy)
-        # The clusters' errors add up faster than the standard errors shrink.
         groups = np.sum([list(map(len, block.codes)) for block in self.blocks], axis=0)
-        digits = np.maximum(6.0 + 0.45 * np.log(groups[: len(self.outer) + 1]), 9.5)
-        self.rule, self.spare = Rule(problem.link, float(digits[-1])), digits[-1] - digits
+        log_accuracy = np.maximum(
+            _BASE_ACCURACY + _ACCURACY_GROWTH * np.log(groups[: len(self.outer) + 1]),
+            _LEAST_ACCURACY,
+        )
+        self.rule, self.spare = (
+            Rule(problem.link, float(log_accuracy[-1])),
+            log_accuracy[-1] - log_accuracy,
+        )
         if self.serial:
             trials, keys = problem.sample.weighted_trials, hierarchy.keys(problem)
             self.most_trials = [float(np.bincount(key, trials).max()) for key in keys[:-3:-1]]
@@ -98,12 +122,14 @@ class Quadrature(Integrator):
                 level = Filter(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
             else:
                 level = Leaves(*shared, None if depth else block.warm[0])
-            blur = factor[0, 0] ** 2 if self.leaf[0].term.effects[0] == "Intercept" else 0.0
+            inner_variance = (
+                factor[0, 0] ** 2 if self.leaf[0].term.effects[0] == "Intercept" else 0.0
+            )
             for d in reversed(range(depth)):
                 sd = theta[self.outer[d].first]
                 own = rule.finer(-self.spare[d])
-                level = Enclosing(own, sd, blur, block.cuts[d], level, block.warm[d])
-                blur += sd**2
+                level = Enclosing(own, sd, inner_variance, block.cuts[d], level, block.warm[d])
+                inner_variance += sd**2
             return work(block, level)
 
         return map_chunks(run, range(len(self.blocks) + 1))
@@ -112,15 +138,15 @@ class Quadrature(Integrator):
         def one(block: Block, level: Level) -> Evaluation:
             integrals, weight = level.derivatives(block.units()), block.weight
             gradient = np.einsum("u,uc->c", weight, integrals.score)
-            noise = weight.sum() * 10 * np.exp(-self.rule.digits)
+            noise = weight.sum() * 10 * np.exp(-self.rule.log_accuracy)
             return Evaluation((weight * integrals.value).sum(), gradient, integrals.hessian, noise)
 
-        total = reduce(add, self.map_levels(theta, one, self._lost_digits(theta)))
+        total = reduce(add, self.map_levels(theta, one, self._lost_accuracy(theta)))
         back = np.argsort(self.position)
         value = float(total.value + self.problem.constant)
         return Evaluation(value, total.gradient[back], total.hessian[back][:, back], total.noise)
 
-    def _lost_digits(self, theta: Floats) -> float:
+    def _lost_accuracy(self, theta: Floats) -> float:
         """What the Hessian loses to cancellation, beyond what the rule has to spare.
 
         It is the information given the enclosing intercepts, less their scores' variance. Where
@@ -134,22 +160,22 @@ class Quadrature(Integrator):
         return float(np.clip(np.round(1.3 * (np.log1p(ratio) - 5.5)), 0.0, 14.0))
 
     def refine(self, theta: Floats, covariance: Floats) -> bool:
-        self.rule = self.rule.finer(3.0 if self.outer else 4.0)  # every level pays for a digit
+        self.rule = self.rule.finer(_NESTED_REFINEMENT if self.outer else _REFINEMENT)
         return True
 
-    def rehearsal(self) -> Integrator | None:
+    def warm_start(self) -> Integrator | None:
         if self.serial:  # a few series say too little about their variance
-            return self.scout() if self.scout else None
+            return self.cheaper() if self.cheaper else None
         top = self.hierarchy.keys(self.problem)[0]
         clusters = sum(len(block.weight) for block in self.blocks)
-        every = min(len(top) // 5_000, clusters // 100, 40) | 1
-        if every < 5:
+        every = min(len(top) // _WARM_ROWS, clusters // _WARM_CLUSTERS, _MOST_THINNING) | 1
+        if every < _LEAST_THINNING:
             return None
         return Quadrature(self.problem.subset(np.flatnonzero(top % every == 0)), self.hierarchy)
 
-    def sketch(self, theta: Floats) -> Evaluation:
+    def evaluate_roughly(self, theta: Floats) -> Evaluation:
         rough = copy.copy(self)
-        rough.rule = self.rule.finer(-3.5)
+        rough.rule = self.rule.finer(-_COARSENING)
         return rough.evaluate(theta)
 
     def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:

@@ -21,7 +21,7 @@ from limen.integration.quadrature.blocks import Block
 from limen.integration.quadrature.leaves import Leaves
 from limen.integration.quadrature.levels import Integrals, Level, Units
 from limen.integration.quadrature.nested import Quadrature
-from limen.integration.quadrature.rule import Rule
+from limen.integration.quadrature.trapezoid import Rule
 from limen.posterior import Atoms, LevelPosterior, MixturePosterior
 from limen.terms import with_distribution
 from limen.terms.distributions import Distribution, NormalMixture
@@ -58,15 +58,17 @@ class MixtureQuadrature(Quadrature):
 
     def refine(self, theta: Floats, covariance: Floats) -> bool:
         self.distribution = self.distribution.finer()
-        self.rule = Rule(self.problem.link, 13.0 if self.rule.digits < 13 else 15.0)
+        self.rule = Rule(self.problem.link, 13.0 if self.rule.log_accuracy < 13 else 15.0)
         return True
 
     def ridge(self, theta: Floats) -> Evaluation:
         """The faint penalty that `evaluate` includes."""
-        bend = (np.arange(len(theta)) >= self.problem.rank) * _RIDGE
-        bend /= self.problem.link.error_variance
+        curvature = (np.arange(len(theta)) >= self.problem.rank) * _RIDGE
+        curvature /= self.problem.link.error_variance
         return Evaluation(
-            float(-0.5 * bend @ theta**2), -bend * theta, -np.diag(bend).astype(float)
+            float(-0.5 * curvature @ theta**2),
+            -curvature * theta,
+            -np.diag(curvature).astype(float),
         )
 
     def _map(self, work: Callable[[Block], T]) -> list[T]:
@@ -118,7 +120,7 @@ class MixtureQuadrature(Quadrature):
             weight, mean, sd = distribution.mixture(psi)
             return np.column_stack([mean, sd, np.log(weight.clip(1e-300))])
 
-        components, (slopes, bends) = (
+        components, (slopes, second_derivatives) = (
             distribution.mixture(theta[p:]),
             _differences(pieces, theta[p:]),
         )
@@ -126,7 +128,9 @@ class MixtureQuadrature(Quadrature):
         def one(block: Block) -> tuple[Evaluation, Floats]:
             value, levels = self._posterior(block, theta, components)
             scores, hessian = np.zeros((len(value), size)), np.zeros((size, size))
-            for (level, units), slope, bend in zip(levels, slopes, bends, strict=True):
+            for (level, units), slope, second_derivative in zip(
+                levels, slopes, second_derivatives, strict=True
+            ):
                 weight = units.weight * block.weight[units.cluster]
                 integrals = level.derivatives(replace(units, weight=weight))
                 chain = np.eye(p + 2, size)
@@ -136,10 +140,10 @@ class MixtureQuadrature(Quadrature):
                 )
                 scores[units.cluster] += own * units.weight[:, None]
                 hessian += chain.T @ integrals.hessian @ chain + inner(own * weight[:, None], own)
-                pull = np.append(weight @ integrals.score[:, p:], weight.sum())
-                hessian[p:, p:] += np.einsum("k,kab->ab", pull, bend)
+                total_score = np.append(weight @ integrals.score[:, p:], weight.sum())
+                hessian[p:, p:] += np.einsum("k,kab->ab", total_score, second_derivative)
             hessian -= inner(scores * block.weight[:, None], scores)
-            noise = (5 + 0.01 * block.weight.sum()) * np.exp(-self.rule.digits)
+            noise = (5 + 0.01 * block.weight.sum()) * np.exp(-self.rule.log_accuracy)
             return Evaluation(
                 float(block.weight @ value), block.weight @ scores, hessian, noise
             ), scores
@@ -202,8 +206,8 @@ class MixtureQuadrature(Quadrature):
             return [mixture.average(values) for values in found]
 
         p, slope = averages(theta)
-        moves = np.array([averages(theta + step * axis)[0] - p for axis in axes.T]).T / step
-        shifts = moves / np.maximum(slope, 1e-10)[:, None] - design @ axes[: problem.rank]
+        sensitivity = np.array([averages(theta + step * axis)[0] - p for axis in axes.T]).T / step
+        shifts = sensitivity / np.maximum(slope, 1e-10)[:, None] - design @ axes[: problem.rank]
         return [shifts[:, None]]
 
 
@@ -227,7 +231,7 @@ class MassPoint(Level):
 
     def __init__(self, link: Link, outcomes: Outcomes, starts: Ints, eta: Floats) -> None:
         self.outcomes, self.starts = outcomes, starts
-        self.value, self.slope, self.bend = outcomes.log_likelihoods(link, eta)
+        self.value, self.slope, self.curvature = outcomes.log_likelihoods(link, eta)
 
     def values(self, units: Units) -> Floats:
         return np.add.reduceat(self.value, self.starts[:-1])[units.cluster]
@@ -239,7 +243,7 @@ class MassPoint(Level):
         weight[units.cluster] = units.weight
         hessian = np.zeros((size + 1, size + 1))
         hessian[:-1, :-1] = -self.outcomes.gram(
-            size, self.bend * weight.repeat(np.diff(self.starts))
+            size, self.curvature * weight.repeat(np.diff(self.starts))
         )
         return Integrals(self.values(units), score.T[units.cluster], hessian)
 

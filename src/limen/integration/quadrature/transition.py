@@ -11,7 +11,7 @@ from limen._numerics.special import normal_pdf
 Span = tuple[int, int]
 
 NARROW = 0.9  # in grid steps: a narrower normal density cannot be sampled
-_ORDER = 12
+_ORDER = 12  # terms of the Hermite series for a narrow density
 _WIDE = math.sqrt(2.0 * (_ORDER + 1)) / math.pi
 
 
@@ -70,7 +70,7 @@ def support(values: Floats) -> Span:
 
 
 @routine
-def pull_back(matrix: Floats, band: Ints, later: Floats, earlier: Floats) -> None:
+def step_backward(matrix: Floats, band: Ints, later: Floats, earlier: Floats) -> None:
     """The expectation of a function of the next state, given this one."""
     size = len(later)
     low, high = support(later)
@@ -82,7 +82,7 @@ def pull_back(matrix: Floats, band: Ints, later: Floats, earlier: Floats) -> Non
 
 
 @routine
-def push_forward(
+def step_forward(
     matrix: Floats, band: Ints, earlier: Floats, source: Span, later: Floats, target: Span
 ) -> None:
     """Move densities (rows, in fours so that they share each load) one step on. They count as
