@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -82,7 +82,7 @@ def profile_limits(estimate: Estimate, index: int, conf_level: float = 0.95) -> 
 
 def walk(
     estimate: Estimate,
-    quantity: Callable[[Floats], float],
+    quantity: Callable[[Floats], Any],
     form: Floats | slice,
     theta: Floats,
     scale: float,
@@ -184,7 +184,7 @@ def _quadratic_penalty(
 ) -> Evaluation:
     """Minus the penalty. `form` is a linear quantity's gradient, or else what it depends on."""
 
-    def value(theta: Floats) -> float:
+    def value(theta: Floats) -> Any:
         return -0.5 * ((quantity(theta) - target) / width) ** 2
 
     if not isinstance(form, slice):
