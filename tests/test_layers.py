@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import limen
+from limen.terms import KINDS, Term
 
 LAYERS = """
     _version errors _numerics parameters data io families liability terms formula posterior model
@@ -89,3 +90,47 @@ def test_no_modules_import_each_other():
 def test_a_cycle_is_noticed(back, found):
     sources = {"p.__init__": "from limen.p.a import x", "p.a": "from limen.p import b", "p.b": back}
     assert bool(find_cycle(sources)) == found
+
+
+def term_classes(base=Term):
+    """The names of limen's own kinds of term."""
+    for kind in base.__subclasses__():
+        yield from [kind.__name__] * kind.__module__.startswith("limen.")
+        yield from term_classes(kind)
+
+
+def knowledge_of_kinds(source):
+    """Where some code imports a term's class, or tests a term's kind."""
+    classes = set(term_classes())
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("limen.terms"):
+            yield from classes & {alias.name for alias in node.names}
+        elif isinstance(node, ast.Attribute) and node.attr in classes:
+            yield from [node.attr] * ("terms" in ast.unparse(node.value))
+        elif isinstance(node, ast.Compare | ast.Match):
+            parts = [*ast.walk(node if isinstance(node, ast.Compare) else node.subject)]
+            read = [ast.unparse(p) for p in parts if isinstance(p, ast.Attribute)]
+            named = any(isinstance(p, ast.Constant) and p.value in KINDS for p in parts)
+            ends = ("spec.kind", "term.kind", "term.keyword", *[".kind"] * named)
+            yield from (text for text in read if text.endswith(ends))
+
+
+def test_only_the_terms_folder_knows_their_kinds():
+    outside = {name: path for name, path in MODULES.items() if not name.startswith("terms.")}
+    for name, path in outside.items():
+        assert not [*knowledge_of_kinds(path.read_text(encoding="utf-8"))], name
+
+
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        ("from limen.terms.series import Series", True),
+        ("isinstance(term, terms.Process)", True),
+        ("term.spec.kind == other", True),
+        ("own.kind in ('ar1', 'matern')", True),
+        ("match spec.kind:\n    case _: pass", True),
+        ("pd.Series(x) if variable.kind == 'date' else term.markov", False),
+    ],
+)
+def test_knowledge_of_a_kind_is_noticed(source, found):
+    assert any(knowledge_of_kinds(source)) == found

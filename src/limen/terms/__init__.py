@@ -22,6 +22,7 @@ __all__ = [
     "Term",
     "make_terms",
     "takes_distribution",
+    "unknown_kind",
     "with_distribution",
 ]
 
@@ -35,4 +36,12 @@ def make_terms(
         terms = with_distribution(make_terms(specs), name)  # which checks that it may have one
         return with_distribution(terms, make_distribution(name, size))
     both = zip(specs, states or [{}] * len(specs), strict=True)
-    return tuple(KINDS[spec.kind].of(spec, **state) for spec, state in both)
+    return tuple(
+        KINDS[spec.kind].of(spec, **{key: state[key] for key in state if key != "kind"})
+        for spec, state in both
+    )
+
+
+def unknown_kind(states: Sequence[dict[str, Any]]) -> str | None:
+    """The keyword of a saved term that no class has registered, if there is one."""
+    return next((s["kind"] for s in states if "kind" in s and s["kind"] not in KINDS), None)

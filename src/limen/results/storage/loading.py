@@ -23,7 +23,7 @@ from limen.results.fit import Fit, Info, Stored
 from limen.results.storage.archive import FORMAT, MANIFEST, VERSION, Archive
 from limen.results.storage.groups_and_rows import unpack_design, unpack_posterior
 from limen.results.storage.schemas import schema_from_json
-from limen.terms import make_terms
+from limen.terms import make_terms, unknown_kind
 
 _NUMBER = (int, float)
 _INFO: dict[str, tuple[type, ...]] = {
@@ -83,6 +83,11 @@ def load(path: str | os.PathLike[str]) -> Fit:
             require_valid(manifest["version"] in (1, VERSION), "the version")
             if manifest["version"] == 1:
                 manifest = _from_format_1(manifest, archive)
+            if kind := unknown_kind(manifest["terms"]):
+                raise _NotForThisVersion(
+                    f"{name!r} has a kind of term, {kind!r}, that this limen does not know. "
+                    "Import the module that defines it before loading, or upgrade limen."
+                )
             with np.errstate(all="ignore"):
                 return _unpack(manifest, archive, os.path.abspath(file.name))
         except (_NotForThisVersion, LimitError):

@@ -47,7 +47,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "written_by": __version__,
         "link": fit.link,
         "family": model.family.name,
-        "terms": [term.state for term in model.terms],
+        "terms": [{"kind": term.spec.kind, **term.state} for term in model.terms],
         "schema": schema_to_json(model.schema, groups=groups),
         "enclosing": model.enclosing,
         "info": _without_nan(dataclasses.asdict(fit.info)),

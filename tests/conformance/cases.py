@@ -1,0 +1,38 @@
+"""One line for each family and term. Every test of the suite runs on every line."""
+
+import numpy as np
+from conformance import oracle
+from conformance.oracle import Binomial, Case, intercepts, matern, series, slopes, spatial
+
+SITES = {"shape": (50, 2), "family": Binomial(8)}
+PLACE = "(east, north)"
+
+
+def non_normal(name, masses, *truth):
+    options = {"distribution": name}
+    return Case("(1 | g)", None, truth, "logit", Binomial(20), (150, 3), (3, 3), masses, options)
+
+
+def nugget(distance, share):
+    return share * np.exp(-distance) + (1 - share) * (distance == 0)
+
+
+# fmt: off
+CASES = {
+    "none": Case("", intercepts(), (), "cloglog"),
+    "intercept": Case("(1 | g)", intercepts("g"), (0.9,), "logit", Binomial(), (100, 6)),
+    "slope": Case("(1 + x | g)", slopes, (0.8, 0.5, 0.3)),
+    "independent slope": Case("(1 + x || g)", slopes, (0.8, 0.5), "cloglog"),
+    "nested": Case("(1 | g/half)", intercepts("g", "g:half"), (0.8, 0.6)),
+    "crossed": Case("(1 | g) + (1 | item)", intercepts("g", "item"), (0.8, 0.6), tiny=(2, 4)),
+    "ar1": Case("ar1(t | g)", series("t", lambda lag, rho: rho**lag), (0.9, 0.6)),
+    "series": Case("exponential(time | g)", series("time", lambda lag, r: np.exp(-lag / r)), (0.9, 2.0)),  # noqa: E501
+    "exponential": Case(f"exponential{PLACE}", matern(0.5), (0.9, 0.2), **SITES),
+    "matern": Case(f"matern{PLACE}", matern(1.5), (0.9, 0.2), "logit", **SITES),
+    "t": non_normal("t", oracle.student, 1.2, 5.0),
+    "skew": non_normal("skew", oracle.skew_normal, 1.2, 0.5),
+    "mixture": non_normal("mixture", oracle.two_normals, 1.2, 0.3, 0.8),
+    "new, with a range": Case(f"cauchy{PLACE}", spatial(lambda h: 1 / (1 + h * h)), (0.9, 0.12), **SITES),  # noqa: E501
+    "new, with a share too": Case(f"nugget{PLACE}", spatial(nugget), (1.0, 0.3, 0.6), shape=(90, 2), family=Binomial(12)),  # noqa: E501
+}
+# fmt: on

@@ -1,0 +1,175 @@
+"""Models as dense matrices: simulation and a brute-force likelihood that owe nothing to limen."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+from scipy.sparse.csgraph import connected_components
+from studies import INVERSE_LINKS
+
+
+@dataclass(frozen=True)
+class Binomial:
+    """A family says how to write its response, draw it, and find its probability.
+
+    `values` are the coefficients of `design`, then any parameters of the family's own.
+    """
+
+    trials: int = 1
+    truth = (-0.3, 0.6)
+    name = "binomial"
+
+    @property
+    def response(self):
+        return "y" if self.trials == 1 else f"cbind(y, {self.trials} - y)"
+
+    def predictor(self, values, x):
+        return values[0] + values[1] * x
+
+    def draw(self, values, cdf, eta, rng):
+        return rng.binomial(self.trials, cdf(eta))
+
+    def probability(self, values, cdf, eta, y):
+        chance = cdf(eta)
+        return special.comb(self.trials, y) * chance**y * (1 - chance) ** (self.trials - y)
+
+
+@dataclass(frozen=True)
+class Case:
+    """`covariance(data, *values)` is that of the random terms' sum, between all rows.
+
+    An intercept that is not normal has `masses(*values)` too: its points and their weights.
+    """
+
+    terms: str
+    covariance: Callable | None
+    truth: tuple[float, ...]
+    link: str = "probit"
+    family: Binomial = field(default_factory=lambda: Binomial(4))
+    shape: tuple[int, int] = (60, 4)  # groups, and rows in each
+    tiny: tuple[int, int] = (3, 3)  # where no linked rows have more than three dimensions
+    masses: Callable | None = None
+    options: dict = field(default_factory=dict)
+
+    @property
+    def formula(self):
+        return f"{self.family.response} ~ x" + f" + {self.terms}" * bool(self.terms)
+
+    @property
+    def parameters(self):
+        return np.array([*self.family.truth, *self.truth])
+
+    def simulate(self, shape=None, seed=0):
+        rng, (groups, size) = np.random.default_rng(seed), shape or self.shape
+        g, t = np.divmod(np.arange(groups * size), size)
+        data = pd.DataFrame({"g": g, "t": t, "half": t // 2, "x": rng.normal(size=len(g))})
+        data["time"] = t + 0.9 * rng.random(len(g))
+        data["east"], data["north"] = rng.random((groups, 2))[g].T
+        data["item"] = rng.permutation(len(g)) % max(groups // 3, 2)
+        data["partner"] = g // 2 * 2 + t % 2  # crossed with g in blocks of two by two
+        if self.masses:
+            points, weights = self.masses(*self.truth)
+            effect = rng.choice(points, groups, p=weights)[g]
+        else:
+            variances, axes = np.linalg.eigh(self.covariance(data, *self.truth))
+            # The symmetric root, because eigenvectors differ between machines.
+            effect = axes @ (np.sqrt(variances.clip(0)) * (axes.T @ rng.normal(size=len(g))))
+        own = self.family.truth
+        eta = self.family.predictor(own, data.x.to_numpy()) + effect
+        return data.assign(y=self.family.draw(own, INVERSE_LINKS[self.link], eta, rng))
+
+    def loglik(self, data, parameters, nodes=32):
+        """A sum over a product grid, along the eigenvectors of each set of linked rows."""
+        own, values = np.split(parameters, [len(self.family.truth)])
+        eta, y = self.family.predictor(own, data.x.to_numpy()), data.y.to_numpy()
+        if self.masses:
+            (points, weights), labels = self.masses(*values), data.g.to_numpy()
+        else:
+            covariance = self.covariance(data, *values)
+            labels, grids = connected_components(covariance != 0)[1], {}
+        total = 0.0
+        for rows in (np.flatnonzero(labels == label) for label in np.unique(labels)):
+            if self.masses:
+                effects = points[:, None]
+            else:
+                variances, axes = np.linalg.eigh(covariance[np.ix_(rows, rows)])
+                root = axes[:, variances > 1e-10] * np.sqrt(variances[variances > 1e-10])
+                if (rank := root.shape[1]) not in grids:
+                    grids[rank] = _hermite(nodes, rank)
+                effects, weights = grids[rank][0] @ root.T, grids[rank][1]
+            each = self.family.probability(
+                own, INVERSE_LINKS[self.link], eta[rows] + effects, y[rows]
+            )
+            total += np.log(each.prod(axis=1) @ weights)
+        return total
+
+
+def _hermite(nodes, rank):
+    assert rank <= 3, "too many dimensions for brute force"
+    points, weights = special.roots_hermitenorm(nodes)
+    index = np.array(list(itertools.product(range(nodes), repeat=rank)), dtype=int)
+    weights = (weights / weights.sum())[index].prod(axis=1)
+    return points[index][weights > 1e-13], weights[weights > 1e-13]
+
+
+def same(data, *columns):
+    return apart(data, *columns) == 0
+
+
+def apart(data, *columns):
+    return np.sqrt(sum(np.subtract.outer(*[data[c].to_numpy()] * 2) ** 2 for c in columns))
+
+
+def intercepts(*groupings):
+    return lambda data, *sds: sum(
+        (sd**2 * same(data, *by.split(":")) for sd, by in zip(sds, groupings, strict=True)),
+        np.zeros((len(data),) * 2),
+    )
+
+
+def slopes(data, first, second, r=0.0):
+    design, cross = np.column_stack([np.ones(len(data)), data.x]), r * first * second
+    return same(data, "g") * (design @ [[first**2, cross], [cross, second**2]] @ design.T)
+
+
+def series(time, correlation):
+    return lambda data, sd, own: sd**2 * same(data, "g") * correlation(apart(data, time), own)
+
+
+def spatial(correlation):
+    return lambda data, sd, range_, *rest: (
+        sd**2 * correlation(apart(data, "east", "north") / range_, *rest)
+    )
+
+
+def matern(nu):
+    def correlation(distance):
+        h = np.sqrt(2 * nu) * distance + 1e-30
+        return 2 ** (1 - nu) / special.gamma(nu) * h**nu * special.kv(nu, h)
+
+    return spatial(correlation)
+
+
+def _standardised(distribution, sd):
+    points = np.sinh(np.linspace(-6, 6, 601))
+    weights = distribution.pdf(points) * np.hypot(1, points)
+    return sd * (points - distribution.mean()) / distribution.std(), weights / weights.sum()
+
+
+def student(sd, df):
+    return _standardised(stats.t(df), sd)
+
+
+def skew_normal(sd, skewness):
+    ratio = np.cbrt(2 * skewness / (4 - np.pi))  # of the mean to the standard deviation
+    delta = np.sqrt(np.pi / 2) * ratio / np.hypot(1, ratio)
+    return _standardised(stats.skewnorm(delta / np.sqrt(1 - delta**2)), sd)
+
+
+def two_normals(sd, upper, between):
+    (points, weights), gap = _hermite(40, 1), np.sqrt(between / (upper * (1 - upper)))
+    effects = gap * np.array([-upper, 1 - upper]) + np.sqrt(1 - between) * points
+    return sd * effects.ravel(), np.outer(weights, [1 - upper, upper]).ravel()
