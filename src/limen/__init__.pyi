@@ -19,9 +19,12 @@ from .effects.predictions import predictions as predictions
 from .errors import LimenError as LimenError
 from .errors import LimenWarning as LimenWarning
 from .fitting import fit as fit
+from .inference.anova import anova as anova
 from .inference.bootstrap import bootstrap as bootstrap
 from .inference.comparison import compare as compare
+from .inference.hypotheses import hypotheses as hypotheses
 from .inference.intervals import confint as confint
+from .inference.pooling import pool as pool
 from .liability.correlated_binary import simulate_binary as simulate_binary
 from .liability.marginal import conditional_predictor as conditional_predictor
 from .liability.marginal import marginal_predictor as marginal_predictor

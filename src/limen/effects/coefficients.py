@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from limen._numerics.arrays import Floats, inner, product
 from limen._numerics.whitening import whiten
+from limen.effects.by_group import Part, tabulate_parts
 from limen.effects.grid import AnalysisData
 from limen.effects.targets import require_population
 from limen.errors import LimenError
@@ -17,7 +19,6 @@ from limen.inference.delta import (
     Estimand,
     Estimates,
     IntervalOptions,
-    infer,
     numerical,
     row_jacobians,
 )
@@ -33,6 +34,9 @@ def marginal_coefficients(
     by: Any = None,
     weights: Any = None,
     target: str = "population",
+    hypothesis: Any = None,
+    joint: bool = False,
+    adjust: str | None = None,
     conf_level: float = 0.95,
     interval: Any = "delta",
     n_boot: int = 1000,
@@ -54,7 +58,7 @@ def marginal_coefficients(
         Project within each group of these columns. A coefficient that a group's rows do not
         determine is NaN there.
     target : {"population"}
-    conf_level, interval, n_boot, seed
+    hypothesis, joint, adjust, conf_level, interval, n_boot, seed
         As in `predictions`.
 
     Examples
@@ -78,33 +82,34 @@ def marginal_coefficients(
     def attenuated(parameters: Floats) -> Floats:
         return parameters[:p] / np.sqrt(1 + sum(parameters[s][0] ** 2 for s in model.spans))
 
-    def table(estimand: Estimand, error: float, undetermined: list[int]) -> pd.DataFrame:
-        found = {**infer(fit, [estimand], options), "conditional": fit.parameters[:p]}
-        result = pd.DataFrame({"term": list(model.schema.coefficient_names), **found})
-        result.iloc[undetermined, 1:-1] = np.nan
-        result.iloc[model.aliased, 1:] = np.nan
-        return result.assign(exact=exact, approximation_error=error, target="population")
+    def part(estimand: Estimand, error: float, undetermined: list[int]) -> Part:
+        blank = np.isin(np.arange(p), undetermined + model.aliased)
 
-    whole = by is None or isinstance(by, bool)
-    if exact and whole:
-        options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-        return table(numerical(fit, attenuated, IDENTITY), 0.0, [])
-    data = AnalysisData.of(fit, newdata)
-    grouping = data.grouping(by, weights)
-    options, tables = IntervalOptions.of(fit, conf_level, interval, n_boot, seed), []
-    if exact:
-        return grouping.stack(
-            [table(numerical(fit, attenuated, IDENTITY), 0.0, [])] * len(grouping), 1
-        )
-    for index in grouping.members():
+        def determined(parameters: Floats, root: Floats | None) -> list[Estimates]:
+            (found,) = estimand(parameters, root)
+            return [replace(found, value=np.where(blank, np.nan, found.value))]
+
+        conditional = model.reportable(fit.parameters)[:p]
+        others = {"conditional": conditional, "exact": exact, "approximation_error": error}
+        return Part(determined, {"term": list(model.schema.coefficient_names)}, others)
+
+    whole, grouping = by is None or isinstance(by, bool), None
+    if not (exact and whole):
+        data = AnalysisData.of(fit, newdata)
+        grouping = data.grouping(by, weights)
+    parts = [part(numerical(fit, attenuated, IDENTITY), 0.0, [])] * len(grouping or [0]) * exact
+    for index in grouping.members() if grouping and not exact else ():
+        assert grouping is not None
         rows = data.rows if len(index) == len(data.rows) else data.rows[index]
         projection = Projection(fit, rows, grouping.shares[index])
         if whole and projection.undetermined:
             raise LimenError(
                 "These rows do not determine every coefficient. Give more varied newdata."
             )
-        tables.append(table(projection, projection.error(fit.parameters), projection.undetermined))
-    return grouping.stack(tables, 1)
+        parts.append(part(projection, projection.error(fit.parameters), projection.undetermined))
+    options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
+    asked = hypothesis, joint, adjust
+    return tabulate_parts(fit, parts, grouping, asked, options, "identity", keys_at=1)
 
 
 class Projection:

@@ -22,7 +22,8 @@ from limen.effects.grid import AnalysisData, Grouping, beside
 from limen.effects.targets import Target
 from limen.errors import LimenError, require_choice, warn
 from limen.inference import delta
-from limen.inference.delta import Estimand, IntervalOptions, infer
+from limen.inference.delta import Estimand, IntervalOptions
+from limen.inference.hypotheses import Tests, with_scale
 from limen.parameters import IDENTITY, LOG
 from limen.results.fit import Fit, require_fit
 
@@ -45,6 +46,9 @@ def comparisons(
     weights: Any = None,
     target: str = "population",
     given: str | Iterable[str] | None = None,
+    hypothesis: Any = None,
+    joint: bool = False,
+    adjust: str | None = None,
     conf_level: float = 0.95,
     interval: Any = "delta",
     n_boot: int = 1000,
@@ -63,6 +67,8 @@ def comparisons(
     comparison : {"difference", "ratio", "odds_ratio"}
         With `by`, the probabilities are averaged first and then compared.
     newdata, by, weights, target, given, conf_level, interval, n_boot, seed
+        As in `predictions`.
+    hypothesis, joint, adjust
         As in `predictions`.
 
     Returns
@@ -89,8 +95,11 @@ def comparisons(
         for name, asked in choose_variables(data, variables).items()
         for contrast in contrasts(data, name, asked, sign, weights)
     ]
+    tests = Tests.of(hypothesis, joint, adjust, lambda: _labels(data, grouping, wanted))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    return _warned(tabulate(data, chosen, grouping, wanted, comparison, options), grouping)
+    table = tabulate(data, chosen, grouping, wanted, comparison, options, tests)
+    table.attrs["comparison"] = comparison
+    return _finished(table, grouping, tests, "difference" if sign == "-" else "log")
 
 
 def slopes(
@@ -102,6 +111,9 @@ def slopes(
     weights: Any = None,
     target: str = "population",
     given: str | Iterable[str] | None = None,
+    hypothesis: Any = None,
+    joint: bool = False,
+    adjust: str | None = None,
     conf_level: float = 0.95,
     interval: Any = "delta",
     n_boot: int = 1000,
@@ -123,8 +135,10 @@ def slopes(
     chosen = Target.of(fit, target, given)
     data = AnalysisData.of(fit, newdata, chosen.terms)
     grouping, wanted = data.grouping_if(by, weights), slope_contrasts(data, variables, weights)
+    tests = Tests.of(hypothesis, joint, adjust, lambda: _labels(data, grouping, wanted))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    return _warned(tabulate(data, chosen, grouping, wanted, "difference", options), grouping)
+    table = tabulate(data, chosen, grouping, wanted, "difference", options, tests)
+    return _finished(table, grouping, tests, "identity")
 
 
 def avg_comparisons(
@@ -182,12 +196,15 @@ def tabulate(
     wanted: list[Contrast],
     comparison: str,
     options: IntervalOptions,
+    tests: Tests,
 ) -> pd.DataFrame:
     """Each contrast by row, or in each group."""
     if not wanted:
         return pd.DataFrame(columns=_COLUMNS)
     each = _estimands(data, target, grouping, wanted, comparison, options)
-    found = infer(data.fit, each, options, conditional=bool(target.terms))
+    found = tests.infer(data.fit, each, options, conditional=bool(target.terms))
+    if tests.replace_rows:
+        return tests.table(found, target=target.name)
     if grouping is None:
         tables = []
         for k, contrast in enumerate(wanted):
@@ -200,6 +217,16 @@ def tabulate(
     keys = grouping.keys.iloc[np.tile(np.arange(len(grouping)), len(wanted))]
     table = pd.DataFrame({**labels, **found, "target": target.name})
     return beside(table, keys.reset_index(drop=True), 2)
+
+
+def _labels(data: AnalysisData, grouping: Grouping | None, wanted: list[Contrast]) -> pd.DataFrame:
+    """`AnalysisData.labels`, for each contrast in turn."""
+    own = data.labels(grouping)
+    which, row = np.divmod(np.arange(len(wanted) * len(own)), max(len(own), 1))
+    names = pd.DataFrame([(c.term, c.label) for c in wanted], columns=["term", "contrast"])
+    table = beside(names.iloc[which].reset_index(drop=True), own.iloc[row].reset_index(drop=True))
+    places = own.index.to_numpy()[row]
+    return table.set_axis(np.where(places < 0, -1, places + which * (own.index >= 0).sum()))
 
 
 def _estimands(
@@ -239,7 +266,11 @@ def undefined_averages(table: pd.DataFrame) -> list[str]:
     return [note] if listed else []
 
 
-def _warned(table: pd.DataFrame, grouping: Grouping | None) -> pd.DataFrame:
+def _finished(
+    table: pd.DataFrame, grouping: Grouping | None, tests: Tests, scale: str
+) -> pd.DataFrame:
+    if tests.replace_rows:
+        return table
     if grouping is not None and table["estimate"].isna().any():
         warn(*undefined_averages(table))
-    return table
+    return with_scale(table, scale)

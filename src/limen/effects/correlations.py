@@ -16,10 +16,10 @@ from limen.effects.targets import require_population
 from limen.errors import DataError, LimenError
 from limen.formula import Rows
 from limen.formula.schema import find_columns
-from limen.inference import delta
-from limen.inference.delta import Estimates, IntervalOptions, Scale, infer, row_jacobians
+from limen.inference.delta import Estimates, IntervalOptions, row_jacobians
+from limen.inference.hypotheses import Tests, with_scale
+from limen.inference.pooling import INTERVAL_SCALES
 from limen.model.association import SCALES, between_rows
-from limen.parameters import FISHER
 from limen.results.fit import Fit, require_fit
 
 _ROUNDING = 1e-12  # a correlation this near to one is perfect
@@ -32,6 +32,9 @@ def correlations(
     rows2: Any,
     *,
     target: str = "population",
+    hypothesis: Any = None,
+    joint: bool = False,
+    adjust: str | None = None,
     conf_level: float = 0.95,
     interval: Any = "delta",
     n_boot: int = 1000,
@@ -47,7 +50,7 @@ def correlations(
         that group, whether or not the model has seen it; a row without a label shares it with none.
         Identical rows stand for two distinct outcomes.
     target : {"population"}
-    conf_level, interval, n_boot, seed
+    hypothesis, joint, adjust, conf_level, interval, n_boot, seed
         As in `predictions`.
 
     Returns
@@ -70,6 +73,8 @@ def correlations(
     require_population(target)
     model, (rows, others) = fit.model, _encode_together(fit, rows1, rows2)
 
+    labels = {"rowid": np.repeat(np.arange(len(rows)), 3), "scale": list(SCALES) * len(rows)}
+    tests = Tests.of(hypothesis, joint, adjust, lambda: pd.DataFrame(labels))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     fitted = between_rows(model, fit.parameters, rows, others)
 
@@ -82,13 +87,14 @@ def correlations(
             jacobians = None if root is None else pair_jacobians(fit, parameters, root, *sides)
             yield correlation_estimates(fit, three[start:stop], jacobians)
 
-    found = infer(fit, [estimand], options, boundary=True)
+    found = tests.infer(fit, [estimand], options, boundary=True)
     margins = fitted.margins
     margins.warn_if_constant()
-    return pd.DataFrame(
+    if tests.replace_rows:
+        return tests.table(found, target="population")
+    table = pd.DataFrame(
         {
-            "rowid": np.repeat(np.arange(len(rows)), 3),
-            "scale": list(SCALES) * len(rows),
+            **labels,
             **found,
             "p1": np.repeat(margins.p1, 3),
             "p2": np.repeat(margins.p2, 3),
@@ -96,6 +102,7 @@ def correlations(
             "target": "population",
         }
     )
+    return with_scale(table, correlation_scale(fit))
 
 
 def pair_jacobians(fit: Fit, parameters: Floats, root: Floats, *sides: Rows) -> Iterator[Floats]:
@@ -116,14 +123,14 @@ def correlation_estimates(fit: Fit, three: Floats, jacobians: Iterable[Floats] |
         jacobian = np.stack(list(jacobians), axis=1)
         jacobian = jacobian.reshape(len(estimate), jacobian.shape[2])
         jacobian[perfect] = 0.0
-    return Estimates(estimate, _correlation_scale(fit), jacobian)
+    return Estimates(estimate, INTERVAL_SCALES[correlation_scale(fit)], jacobian)
 
 
-def _correlation_scale(fit: Fit) -> Scale:
+def correlation_scale(fit: Fit) -> str:
     """Fisher's scale, cut off at zero if the model's terms cannot correlate rows negatively."""
     terms = fit.model.terms
     signed = any(term.signed for term in terms)
-    return FISHER if signed else delta.POSITIVE_FISHER
+    return "fisher" if signed else "positive_fisher"
 
 
 def attainable(low: Floats, high: Floats) -> dict[str, Floats]:

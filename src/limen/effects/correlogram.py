@@ -17,12 +17,18 @@ from limen._numerics.arrays import Floats, Ints, members, starts_of, sum_by
 from limen.data.columns import read_column
 from limen.data.dates import days
 from limen.data.sample import UNKNOWN_GROUP
-from limen.effects.correlations import attainable, correlation_estimates, pair_jacobians
+from limen.effects.by_group import Part, tabulate_parts
+from limen.effects.correlations import (
+    attainable,
+    correlation_estimates,
+    correlation_scale,
+    pair_jacobians,
+)
 from limen.effects.grid import AnalysisData
 from limen.effects.targets import require_population
 from limen.errors import DataError, LimenError
 from limen.formula import Rows, Sample
-from limen.inference.delta import Estimates, IntervalOptions, infer
+from limen.inference.delta import Estimates, IntervalOptions
 from limen.model import prediction
 from limen.model.association import SCALES, between_rows, cluster_levels
 from limen.results.fit import Fit, require_fit
@@ -42,6 +48,9 @@ def correlogram(
     time: Any = None,
     bins: Any = None,
     target: str = "population",
+    hypothesis: Any = None,
+    joint: bool = False,
+    adjust: str | None = None,
     conf_level: float = 0.95,
     interval: Any = "delta",
     n_boot: int = 1000,
@@ -66,7 +75,7 @@ def correlogram(
     bins : int or array, optional
         The number of bins (15), or their edges.
     target : {"population"}
-    conf_level, interval, n_boot, seed
+    hypothesis, joint, adjust, conf_level, interval, n_boot, seed
         As in `predictions`.
 
     Returns
@@ -99,13 +108,17 @@ def correlogram(
         raise LimenError("No two rows share a group at these distances, so there are no pairs.")
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     paired = [k for k, found in enumerate(classes) if found]
-    tables = [_table(fit, samples[k][0], classes[k], options) for k in paired]
-    return replace(grouping, keys=grouping.keys.iloc[paired]).stack(tables, 2)
+    parts = [_part(fit, samples[k][0], classes[k]) for k in paired]
+    grouping, asked = (
+        replace(grouping, keys=grouping.keys.iloc[paired]),
+        (hypothesis, joint, adjust),
+    )
+    return tabulate_parts(
+        fit, parts, grouping, asked, options, correlation_scale(fit), boundary=True
+    )
 
 
-def _table(
-    fit: Fit, sample: Sample, classes: list[PairClass], options: IntervalOptions
-) -> pd.DataFrame:
+def _part(fit: Fit, sample: Sample, classes: list[PairClass]) -> Part:
     mixture = fit.random_part(sample.rows, "population")
     p, q, *_ = prediction.averages(fit.model, fit.parameters, sample.rows, mixture)
     every, many, few = (
@@ -128,19 +141,17 @@ def _table(
         jacobians = pair_jacobians(fit, parameters, root, *few.sides)
         return [correlation_estimates(fit, found, map(few.means, jacobians))]
 
-    found = infer(fit, [estimand], options, boundary=True)
-    return pd.DataFrame(
-        {
-            "term": [each.term for each in classes for _ in SCALES],
-            "distance": np.repeat([each.distance for each in classes], 3),
-            "scale": list(SCALES) * len(classes),
-            **found,
-            "observed": np.outer(observed, [np.nan, np.nan, 1.0]).ravel(),
-            "n_pairs": np.repeat(np.rint(counts).astype(np.int64), 3),
-            **attainable(*fitted[:, 3:].T),
-            "target": "population",
-        }
-    )
+    labels = {
+        "term": [each.term for each in classes for _ in SCALES],
+        "distance": np.repeat([each.distance for each in classes], 3),
+        "scale": list(SCALES) * len(classes),
+    }
+    others = {
+        "observed": np.outer(observed, [np.nan, np.nan, 1.0]).ravel(),
+        "n_pairs": np.repeat(np.rint(counts).astype(np.int64), 3),
+        **attainable(*fitted[:, 3:].T),
+    }
+    return Part(estimand, labels, others)
 
 
 @dataclass(frozen=True)

@@ -116,10 +116,10 @@ class Grouping:
         codes = self.codes[used]
         return np.split(used[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
 
-    def stack(self, tables: list[pd.DataFrame], position: int) -> pd.DataFrame:
-        """A table for each group, one under another, with the keys as columns at a position."""
-        keys = self.keys.iloc[np.repeat(np.arange(len(self)), list(map(len, tables)))]
-        return beside(pd.concat(tables, ignore_index=True), keys.reset_index(drop=True), position)
+    def label(self, table: pd.DataFrame, sizes: Any, position: int) -> pd.DataFrame:
+        """A table with so many rows of each group in turn, with their keys at a position."""
+        keys = self.keys.iloc[np.repeat(np.arange(len(self)), sizes)]
+        return beside(table, keys.reset_index(drop=True), position)
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,16 +227,28 @@ class AnalysisData:
             raise LimenError(f"{argument} takes the names of columns, not {name!r:.60}.")
         column = find_columns(self.frame, [name]).get(name)
         design = self.fit.design if self.fitted else None
-        if column is None and design and design.source is not None:
-            column = find_columns(design.source, [name]).get(name)
-            if column is not None:
-                column = column.iloc[design.kept].reset_index(drop=True)
+        # A column of exactly this name comes before one of the formula's in another case.
+        if design and design.source is not None and name not in self.frame:
+            wanted = [name] if column is None or name in design.source else []
+            for own in find_columns(design.source, wanted).values():
+                column = own.iloc[design.kept].reset_index(drop=True)
         if column is None:
             remedy = " For a column outside the formula, pass the data as newdata."
             remedy *= self.fitted and newdata_helps
             hint = suggestion(name, self.frame.columns)
             raise DataError(f"There is no column {name!r} for {argument}. {hint}{remedy}")
         return column
+
+    def labels(self, grouping: Grouping | None) -> pd.DataFrame:
+        """What tells a result's rows apart, indexed by their estimates' places; -1 if dropped."""
+        if grouping is not None:
+            return grouping.keys
+        places = np.arange(len(self.rows))
+        if self.fitted:
+            design = self.fit.require_design()
+            places = np.full(design.n_input, -1)
+            places[design.kept] = np.arange(len(self.rows))
+        return pd.DataFrame({"rowid": np.arange(len(places))}, index=places)
 
     def by_row(self, results: dict[str, Any]) -> pd.DataFrame:
         """Results beside the data, with one row for each row of the input."""

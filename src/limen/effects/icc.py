@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from limen._numerics.arrays import Floats
+from limen.effects.by_group import Part, tabulate_parts
 from limen.effects.grid import AnalysisData
 from limen.effects.targets import require_population
 from limen.errors import LimenError
@@ -15,9 +17,11 @@ from limen.formula import Rows
 from limen.inference.delta import IntervalOptions, infer, numerical
 from limen.liability.cells import Margins
 from limen.model.association import cluster_levels, within_clusters
-from limen.parameters import LOGIT
+from limen.parameters import LOG, LOGIT
 from limen.results.fit import Fit, require_fit
 from limen.results.overview import average_variances, summarise_rows
+
+_MEDIAN_GAP = np.sqrt(2) * ndtri(0.75)  # between two independent standard normals
 
 
 def icc(
@@ -28,6 +32,9 @@ def icc(
     weights: Any = None,
     target: str = "population",
     probability: float | None = None,
+    hypothesis: Any = None,
+    joint: bool = False,
+    adjust: str | None = None,
     conf_level: float = 0.95,
     interval: Any = "delta",
     n_boot: int = 1000,
@@ -47,14 +54,19 @@ def icc(
     target : {"population"}
     probability : float, optional
         Take the response scale at this prevalence instead.
-    conf_level, interval, n_boot, seed
+    hypothesis, joint, adjust, conf_level, interval, n_boot, seed
         As in `predictions`.
 
     Returns
     -------
     DataFrame
         `term`, `scale`, `estimate`, `std_error`, `conf_low`, `conf_high`, `probability`, and the
-        `attainable_low` and `attainable_high` that the probability allows.
+        `attainable_low` and `attainable_high` that the probability allows. The liability rows also
+        have two measures of the term alone, each with a `_low` and a `_high`. `variance_share` is
+        its part of the liability's variance. `median_odds_ratio` compares two of its levels whose
+        effects are the median distance apart (Larsen et al. 2000). Under logit that holds at any
+        probability; under other links the two lie either side of `probability`. It is NaN if the
+        effects are not normal.
 
     Examples
     --------
@@ -75,19 +87,22 @@ def icc(
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     whole = by is None and newdata is None and weights is None
     if whole and (options.draws is None or not fit.design):
-        return _icc(fit, None, probability, options)
-    data = AnalysisData.of(fit, newdata)
-    grouping = data.grouping(by, weights)
-    summaries = ((data.rows[own], grouping.shares[own]) for own in grouping.members())
-    return grouping.stack([_icc(fit, each, probability, options) for each in summaries], 2)
+        grouping, parts = None, [_part(fit, None, probability, options)]
+    else:
+        data = AnalysisData.of(fit, newdata)
+        grouping = data.grouping(by, weights)
+        summaries = ((data.rows[own], grouping.shares[own]) for own in grouping.members())
+        parts = [_part(fit, each, probability, options) for each in summaries]
+    asked = hypothesis, joint, adjust
+    return tabulate_parts(fit, parts, grouping, asked, options, "logit", boundary=True)
 
 
-def _icc(
+def _part(
     fit: Fit,
     summary: tuple[Rows, Floats] | None,
     probability: float | None,
     options: IntervalOptions,
-) -> pd.DataFrame:
+) -> Part:
     """Over some rows with their shares; by default, those that were fitted."""
     model, link = fit.model, fit.model.link
     if summary:
@@ -112,17 +127,44 @@ def _icc(
         found = within_clusters(model, parameters, variances, prevalence(parameters))
         return np.column_stack([found.liability, found.response]).ravel()
 
-    found = infer(fit, [numerical(fit, correlation, LOGIT)], options, boundary=True)
     levels, p = list(cluster_levels(model)), np.array(prevalence(fit.parameters))
     lowest = float(Margins(p, 1 - p, p, 1 - p).correlation_bounds()[0])
-    return pd.DataFrame(
-        {
-            "term": [level for level in levels for _ in range(2)],
-            "scale": ["liability", "response"] * len(levels),
-            **found,
-            "probability": float(p),
-            "attainable_low": [-1.0, lowest] * len(levels),
-            "attainable_high": 1.0,
-            "target": "population",
-        }
-    )
+    labels = {
+        "term": [level for level in levels for _ in range(2)],
+        "scale": ["liability", "response"] * len(levels),
+    }
+    others = {
+        "probability": float(p),
+        "attainable_low": [-1.0, lowest] * len(levels),
+        "attainable_high": 1.0,
+        **_each_term_alone(fit, basis["effect_moments"], float(p), options),
+    }
+    return Part(numerical(fit, correlation, LOGIT), labels, others)
+
+
+def _each_term_alone(
+    fit: Fit, moments: list[Any], probability: float, options: IntervalOptions
+) -> dict[str, Floats]:
+    """The columns of variance shares and median odds ratios, which fill every other row."""
+    model, link = fit.model, fit.model.link
+    owns = np.array([[term.label == own for term in model.terms] for own in cluster_levels(model)])
+
+    def share(parameters: Floats) -> Floats:
+        variances = average_variances(model, parameters, moments)
+        return owns @ variances / (variances.sum() + link.error_variance)
+
+    def gap(parameters: Floats) -> Floats:
+        return _MEDIAN_GAP * np.sqrt(owns @ average_variances(model, parameters, moments))
+
+    @np.errstate(all="ignore")
+    def odds_ratio(apart: Floats) -> Floats:
+        ends = link.quantile(probability) + np.array([-apart, apart]) / 2
+        p, q = link.average_tails(np.nan_to_num(ends), 0.0)
+        return np.where(np.isnan(apart) | bool(model.mixing), np.nan, p[1] / q[1] * q[0] / p[0])
+
+    estimands = [numerical(fit, share, LOGIT), numerical(fit, gap, LOG)]
+    found = [infer(fit, [each], options, boundary=True) for each in estimands]
+    ends = {"": "estimate", "_low": "conf_low", "_high": "conf_high"}
+    columns = {f"variance_share{end}": found[0][name] for end, name in ends.items()}
+    columns |= {f"median_odds_ratio{end}": odds_ratio(found[1][name]) for end, name in ends.items()}
+    return {name: np.outer(column, [1.0, np.nan]).ravel() for name, column in columns.items()}

@@ -13,7 +13,8 @@ from limen.effects.estimands import GroupAverages, RowPredictions, level
 from limen.effects.grid import AnalysisData, beside
 from limen.effects.targets import Target
 from limen.errors import LimenError
-from limen.inference.delta import Estimand, IntervalOptions, infer, link_scale
+from limen.inference.delta import Estimand, IntervalOptions, link_scale
+from limen.inference.hypotheses import Tests, with_scale
 from limen.results.fit import Fit, require_fit
 
 
@@ -26,6 +27,9 @@ def predictions(
     target: str = "population",
     given: str | Iterable[str] | None = None,
     exceedance: float | None = None,
+    hypothesis: Any = None,
+    joint: bool = False,
+    adjust: str | None = None,
     conf_level: float = 0.95,
     interval: Any = "delta",
     n_boot: int = 1000,
@@ -50,6 +54,12 @@ def predictions(
         The terms that "specific" conditions on. The rest are averaged as in the population.
     exceedance : float, optional
         Add a column with the chance that the probability is above this.
+    hypothesis : str, list of str or array, optional
+        Estimate and test functions of the result's rows instead. Give equations in `b0`, `b1`, ...,
+        such as "b1 / b0 = 1", whose left side minus the right is estimated; "pairwise",
+        "reference" or "sequential" for differences; or a row of weights for each hypothesis.
+    joint, adjust
+        As in `hypotheses`.
     conf_level : float
     interval : {"delta", "bootstrap"} or the result of `bootstrap`
         The delta method over all the parameters, or percentiles over parametric refits.
@@ -76,6 +86,8 @@ def predictions(
     number = isinstance(exceedance, int | float | np.number)
     if exceedance is not None and not (number and 0 < exceedance < 1):
         raise LimenError(f"exceedance is {exceedance!r}; give a probability between 0 and 1.")
+    if exceedance is not None and hypothesis is not None:
+        raise LimenError("exceedance= is for probabilities, so it cannot go with hypothesis=.")
     chosen = Target.of(fit, target, given)
     data = AnalysisData.of(fit, newdata, chosen.terms)
     grouping = data.grouping_if(by, weights)
@@ -83,12 +95,17 @@ def predictions(
     if grouping is not None:
         scale = link_scale(fit.model.link)
         estimand = GroupAverages(data, chosen, [[OBSERVED]], level, scale, grouping)
+    tests = Tests.of(hypothesis, joint, adjust, lambda: data.labels(grouping))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    found = infer(fit, [estimand], options, conditional=bool(chosen.terms), threshold=exceedance)
+    found = tests.infer(
+        fit, [estimand], options, conditional=bool(chosen.terms), threshold=exceedance
+    )
+    if tests.replace_rows:
+        return tests.table(found, target=target)
     results = {**found, "target": target}
     if grouping is None:
-        return data.by_row(results)
-    return beside(pd.DataFrame(results), grouping.keys, 0)
+        return with_scale(data.by_row(results), fit.link)
+    return with_scale(beside(pd.DataFrame(results), grouping.keys, 0), fit.link)
 
 
 def avg_predictions(

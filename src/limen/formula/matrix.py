@@ -152,8 +152,8 @@ def model_matrix(
     """The matrix for some terms, stored by column, and the names of its columns."""
     nodes = {node.text: node for term in terms for node in term}
     values = {text: evaluator.predictor(node) for text, node in nodes.items()}
-    subspaces = list(_subspaces(terms, values))
-    widths = [prod(_width(values[text]) - less for text, less in b.items()) for b in subspaces]
+    subspaces = [each for own in _subspaces(terms, values) for each in own]
+    widths = [_columns_in(each, values) for each in subspaces]
     if subspaces:
         require_room(evaluator.n_rows, sum(widths), ":".join(subspaces[np.argmax(widths)]) or "1")
 
@@ -171,7 +171,19 @@ def model_matrix(
     return matrix, tuple(names)
 
 
-def _subspaces(terms: tuple[Interaction, ...], values: dict[str, Predictor]) -> Iterator[Subspace]:
+def term_widths(terms: tuple[Interaction, ...], evaluator: Evaluator) -> list[int]:
+    """How many of the matrix's columns each term has. They come in the terms' order."""
+    values = {node.text: evaluator.predictor(node) for term in terms for node in term}
+    return [sum(_columns_in(each, values) for each in own) for own in _subspaces(terms, values)]
+
+
+def _columns_in(subspace: Subspace, values: dict[str, Predictor]) -> int:
+    return prod(_width(values[text]) - less for text, less in subspace.items())
+
+
+def _subspaces(
+    terms: tuple[Interaction, ...], values: dict[str, Predictor]
+) -> Iterator[list[Subspace]]:
     """Code each term so that it adds just what the terms before it do not span.
 
     A factor spans its contrasts and a constant, so an interaction spans one part for each
@@ -186,7 +198,7 @@ def _subspaces(terms: tuple[Interaction, ...], values: dict[str, Predictor]) -> 
         parts = [{k: v for each in chosen for k, v in each.items()} for chosen in product(*choices)]
         new = [part for part in parts if frozenset(part) not in spanned]
         spanned.update(map(frozenset, new))
-        yield from _rejoin(new)
+        yield _rejoin(new)
 
 
 def _rejoin(parts: list[Subspace]) -> list[Subspace]:

@@ -1,0 +1,105 @@
+"""A joint test for each term of a model."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from limen._numerics.arrays import Bools, Floats
+from limen.errors import require_choice, warn
+from limen.estimation.degrees_of_freedom import orthonormal_rows
+from limen.formula.evaluate import Evaluator
+from limen.formula.matrix import identity, term_widths
+from limen.formula.schema import read_as
+from limen.inference.hypotheses import f_test, require_covariance
+from limen.inference.multiplicity import STEPWISE, adjusted_p_values
+from limen.results.fit import Fit, require_fit
+
+_ROUNDING = 1e-7  # of an aliased column's length
+
+
+def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
+    """A type II Wald test of each fixed term.
+
+    A term is tested given all the others, except the interactions that contain it (Nelder
+    1977). So the tests do not depend on contrasts, reference levels or the terms' order.
+    They need no data. To test a random term, use `compare`.
+
+    Parameters
+    ----------
+    fit : Fit
+    adjust : {"holm", "bonferroni", "fdr", "BH"}, optional
+        Adjust `p_value` for the number of terms.
+
+    Returns
+    -------
+    DataFrame
+        `term`, the F `statistic`, `df_num`, `df` and `p_value`. Where `df` is infinite,
+        `statistic * df_num` is chi-squared. A term that the others span has `df_num` 0 and no test.
+
+    Examples
+    --------
+    >>> import limen
+    >>> fit = limen.fit("resp ~ C(age) * smoke + (1 | id)", "examples/ohio.csv")
+    >>> limen.anova(fit)[["term", "df_num"]]
+               term  df_num
+    0        C(age)       3
+    1         smoke       1
+    2  C(age):smoke       3
+    """
+    require_fit(fit)
+    if adjust is not None:
+        require_choice("adjust", adjust, STEPWISE)
+    schema, p = fit.model.schema, fit.model.n_coefficients
+    root, terms = require_covariance(fit)[:p], schema.parsed.fixed
+    blank = {name: read_as(name, None, v.storage, 1) for name, v in schema.variables.items()}
+    evaluator = Evaluator(blank, 1, schema.learned)
+    widths, sets = np.array(term_widths(terms, evaluator), dtype=int), list(map(identity, terms))
+    complete = {own - {each} for own in sets for each in own} <= set(sets)
+    rows = []
+    for term, own in zip(terms, sets, strict=True):
+        if not term:
+            continue
+        name = ":".join(node.name for node in term)
+        dropped, higher = np.array([[own <= other, own < other] for other in sets]).T
+        wider, narrower = (_constraints(fit, np.repeat(d, widths)) for d in (dropped, higher))
+        count = len(wider) - len(narrower)
+        rows.append({"term": name, **f_test(np.nan, count, np.nan)})
+        rest = tuple(other for other, gone in zip(terms, dropped, strict=True) if not gone)
+        if not complete and sum(term_widths(rest, evaluator)) != widths[~dropped].sum():
+            warn(
+                f"There is no test of {name}, whose columns stand in for an intercept or a main "
+                "effect that other terms share. Put that in the formula."
+            )
+        elif len(axes := orthonormal_rows(jacobian := wider @ root)) < len(wider):
+            warn(f"There is no test of {name}: the covariance rests on too few clusters.")
+        elif count:
+            # The estimates as independent standard normals, less what the interactions explain.
+            z = np.linalg.solve(jacobian @ axes.T, wider @ fit.parameters[:p]) @ axes
+            if len(narrower):
+                overlap = orthonormal_rows(narrower @ root) @ axes.T
+                axes = np.linalg.svd(overlap)[2][len(narrower) :] @ axes
+            rows[-1] |= f_test(((axes @ z) ** 2).sum(), count, fit.df.joint(axes))
+    table = pd.DataFrame(rows, columns=["term", "statistic", "df_num", "df", "p_value"])
+    if adjust is None:
+        return table
+    each = table["p_value"].to_numpy(float)
+    return table.assign(p_value=adjusted_p_values(each, adjust), p_unadjusted=each)
+
+
+def _constraints(fit: Fit, dropped: Bools) -> Floats:
+    """Combinations of the coefficients that are zero in the model without some columns.
+
+    An aliased column that stays takes over part of what is dropped.
+    """
+    model = fit.model
+    aliased, unit = np.array(model.aliased, dtype=int), fit.std_errors[: model.n_coefficients]
+    unit = np.where(unit > 0, unit, np.inf)
+    tested = np.setdiff1d(np.flatnonzero(dropped), aliased)
+    staying = model.null[:, ~dropped[aliased]] / unit[:, None]
+    staying /= np.maximum(np.linalg.norm(staying, axis=0), 1e-300)
+    basis, size, _ = np.linalg.svd(staying[tested])
+    basis = basis[:, (size > _ROUNDING).sum() :]
+    constraints = np.zeros((basis.shape[1], len(dropped)))
+    constraints[:, tested] = basis.T / unit[tested]
+    return constraints
