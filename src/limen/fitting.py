@@ -9,19 +9,22 @@ import numpy as np
 
 from limen._numerics import memory
 from limen._numerics import progress as status
+from limen._numerics.arrays import nests_within
 from limen.data.sample import Sample
-from limen.errors import IdentificationError, require_choice, warn
+from limen.errors import IdentificationError, LimenError, require_choice, warn
 from limen.estimation import maximum_likelihood
 from limen.estimation.degrees_of_freedom import NORMAL
 from limen.estimation.few_clusters import adjust, adjusted_maximum
 from limen.estimation.identification import explain
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty, prior_sd
-from limen.estimation.sandwich import with_robust_covariance
+from limen.estimation.sandwich import clusterings, sandwich
 from limen.families import Binomial, Link, get_link
 from limen.formula import Design
+from limen.formula.sampling import ways
 from limen.formula.standardised import standardised_effects
-from limen.integration.clusters import rescaled, weight_unit
+from limen.integration.clusters import Clusters, rescaled
+from limen.integration.hierarchy import Hierarchy
 from limen.integration.problem import Problem
 from limen.model.specification import Model, enclosing_terms
 from limen.results.fit import Fit, Info
@@ -30,6 +33,7 @@ from limen.terms import make_terms, with_distribution
 
 COVARIANCES = ("adjusted", "model", "robust", "sandwich")
 _USUAL = {"distribution": "normal", "vcov": "adjusted", "method": "auto", "solver": "auto"}
+_USUAL |= {"weight_scaling": "size"}
 
 
 def fit(
@@ -42,6 +46,9 @@ def fit(
     weights: Any = None,
     cluster_weights: Any = None,
     weight_type: str | None = None,
+    weight_scaling: str = "size",
+    cluster: Any = None,
+    strata: Any = None,
     vcov: str | None = None,
     penalty: bool | float | None = None,
     method: str = "auto",
@@ -64,14 +71,23 @@ def fit(
         The value of the response that counts as 1, unless it is 0/1, true/false or yes/no.
     weights : str or array, optional
         A weight for each row. For a proportion such as ``k / n``, its number of trials.
-    cluster_weights : str or array, optional
-        A weight for each outermost cluster.
+    cluster_weights : str, array or dict, optional
+        A weight for each outermost cluster, or a dict by term for several nested levels. Each
+        level's weights, and the rows', are then conditional on the level around it.
     weight_type : {"frequency", "sampling"}
         Required with weights: numbers of copies, or the inverse chances of being sampled.
+    weight_scaling : {"size", "effective", "none"}
+        What the sampling weights within a cluster are scaled to sum to.
+    cluster : str, array or list of two, optional
+        Independent clusters or primary sampling units, which enclose every random term; or two
+        columns, for two-way clustering.
+    strata : str or array, optional
+        A survey's strata. Primary units are numbered within them.
     vcov : {"adjusted", "model", "robust", "sandwich"}, optional
         By default "adjusted": corrected for few clusters, with t quantiles. "model" is the inverse
         information with normal quantiles, as lme4 and Stata print it. "robust" is the sandwich
-        corrected for few clusters, and "sandwich", the default for sampling weights, the plain one.
+        corrected for few clusters, and the default with `cluster`. "sandwich" is the plain one,
+        and the default with sampling weights or strata.
     penalty : bool or float, optional
         A normal prior on the effects, for separated data. A number is the prior standard
         deviation of the difference between any two levels or values of a factor or two-valued
@@ -96,22 +112,30 @@ def fit(
     """
     chosen, settings = get_link(link), Settings(method, solver)
     require_choice("vcov", "adjusted" if vcov is None else vcov, COVARIANCES)
+    if vcov in ("adjusted", "model") and not (cluster is None and strata is None):
+        raise LimenError(
+            f'vcov="{vcov}" would ignore cluster= and strata=. Leave out vcov=, or give "robust" '
+            'or "sandwich".'
+        )
     prior = prior_sd(penalty, chosen)
     reading = {
         "event": event,
         "weights": weights,
         "cluster_weights": cluster_weights,
         "weight_type": weight_type,
+        "weight_scaling": weight_scaling,
+        "cluster": cluster,
+        "strata": strata,
     }
     with status.showing(progress):
         design = read_design(formula, data, **reading)
         if prior is not None:
             settings = Settings(method, solver, Penalty(prior, standardised_effects(design)))
-        vcov = vcov or ("sandwich" if design.sample.sampling else "adjusted")
+        vcov = vcov or usual_covariance(design.sample)
         given = {**reading, "distribution": distribution, "vcov": vcov, "method": method}
         given |= {"solver": solver, "penalty": prior}
         options = {
-            name: value if isinstance(value, str | int | float) else "..."
+            name: _recorded(value)
             for name, value in given.items()
             if not (value is None or (isinstance(value, str) and value == _USUAL.get(name)))
         }
@@ -123,6 +147,20 @@ def fit(
     if not result.converged:
         warn("The optimiser did not converge. Do not rely on this fit; try a simpler model.")
     return replace(result, sources=source_paths(data))
+
+
+def usual_covariance(sample: Sample) -> str:
+    """The `vcov` that suits how the rows were drawn."""
+    return "sandwich" if sample.is_survey else "robust" if sample.units else "adjusted"
+
+
+def _recorded(value: Any) -> Any:
+    """An argument as a model file keeps it: names and settings, but no data."""
+    if isinstance(value, dict) and all(isinstance(name, str) for name in value.values()):
+        return dict(value)
+    if isinstance(value, list | tuple) and len(value) < 3 and set(map(type, value)) == {str}:
+        return list(value)
+    return value if isinstance(value, str | int | float) else "..."
 
 
 def fit_design(
@@ -144,6 +182,13 @@ def fit_design(
     )
     terms = with_distribution(make_terms(schema.random), distribution)
     problem = Problem.of(rescaled(sample), family, terms, learn=True)
+    if sample.sampling and terms and not (Clusters.of(sample) and Hierarchy.find(problem)):
+        raise LimenError(
+            "Sampling weights need a single factor with up to three effects, nested factors, or "
+            f"series within groups, not {' and '.join(term.label for term in terms)}. Simplify "
+            "the random terms, or leave them out and give cluster=."
+        )
+    clusters = clusterings(problem, vcov == "robust") if vcov in ("robust", "sandwich") else []
     try:
         found = maximum_likelihood.fit(problem, settings)
     except IdentificationError as error:
@@ -153,13 +198,14 @@ def fit_design(
     if vcov == "adjusted" and problem.random:
         root, df = adjust(found, adjusted := adjusted_maximum(found.normal or found))
         found = replace(found, root=root, adjusted=adjusted)
-    elif vcov in ("robust", "sandwich"):
-        found = with_robust_covariance(found)
+    elif clusters:
+        root, df = sandwich(found, clusters, corrected=vcov == "robust")
+        found = replace(found, root=root)
 
     problem, enclosing = found.problem, enclosing_terms(terms, sample)
     model = Model(schema, family, problem.terms, problem.fixed.null, enclosing)
     info = Info(
-        loglik=found.loglik * weight_unit(sample),
+        loglik=found.loglik,
         n_obs=count_observations(sample),
         converged=found.converged,
         method=found.integrator.description,
@@ -170,9 +216,27 @@ def fit_design(
         penalty=settings.penalty.sd if settings.penalty else None,
         vcov=vcov,
         options=options or {},
+        clustering=_clustering(design, clusters, (options or {}).get("cluster")),
     )
     root = problem.jacobian(found.theta) @ found.root
     return Fit(model, problem.reported(found.theta), root, info, settings, design, found, df)
+
+
+def _clustering(design: Design, clusters: list[Clusters], given: Any) -> str:
+    """What a sandwich takes to be independent, in words."""
+    sample, parts = design.sample, []
+    names = [name for name in ways(given) if name != "..."]
+    for i, way in enumerate(clusters):
+        own = names[i : i + 1] or [
+            ":".join(term.group)
+            for term, rows in zip(design.schema.random, sample.rows.terms, strict=True)
+            if nests_within(way.of_row, rows.codes) and nests_within(rows.codes, way.of_row)
+        ]
+        unit = "clusters" if sample.units or sample.rows.terms else "independent rows"
+        parts.append(f"{way.count:,} {unit}" + (f" of {own[0]}" if own else ""))
+        if way.strata is not None:
+            parts[-1] += f" in {way.strata.max() + 1:,} strata"
+    return " and ".join(parts)
 
 
 def _inexact(error: float) -> list[str]:

@@ -6,7 +6,8 @@ import pytest
 from studies import INVERSE_LINKS, study
 
 import limen
-from limen.estimation.sandwich import with_robust_covariance
+from limen.estimation.sandwich import clusterings
+from limen.estimation.sandwich import sandwich as own_sandwich
 
 NODES, MASS = np.polynomial.hermite_e.hermegauss(80)
 
@@ -36,9 +37,7 @@ def sandwich(data, link, parameters, weight):
 def test_mixed_model(link, weighted):
     data, formula = study(link=link, groups=50, size=3, trials=2, sd=0.8)
     weight = np.random.default_rng(1).uniform(0.5, 2, 50) if weighted else np.ones(50)
-    fit = limen.fit(
-        formula, data, link, vcov="robust", cluster_weights=weight[data.g], weight_type="sampling"
-    )
+    fit = limen.fit(formula, data, link, cluster_weights=weight[data.g], weight_type="sampling")
     expected = sandwich(data, link, fit.parameters, weight)
     np.testing.assert_allclose(fit.std_errors, np.sqrt(np.diag(expected)), rtol=5e-4)
     # What is left is integration error: a finer rule removes it.
@@ -46,13 +45,16 @@ def test_mixed_model(link, weighted):
         formula, data, link, cluster_weights=weight[data.g], weight_type="sampling"
     ).estimate
     found.integrator.refine(found.theta, found.root @ found.root.T)
-    root = found.problem.jacobian(found.theta) @ with_robust_covariance(found).root
+    root = (
+        found.problem.jacobian(found.theta)
+        @ own_sandwich(found, clusterings(found.problem, False))[0]
+    )
     np.testing.assert_allclose(root @ root.T, expected, atol=3e-5)
 
 
 def test_without_random_terms_each_row_is_a_cluster():
     data, _ = study(groups=60, size=1, trials=5)
-    fit = limen.fit("cbind(y, n - y) ~ x + treated", data, vcov="robust")
+    fit = limen.fit("cbind(y, n - y) ~ x + treated", data, vcov="sandwich")
     np.testing.assert_allclose(fit.vcov, sandwich(data, "probit", fit.parameters, 1), atol=1e-5)
 
 

@@ -41,25 +41,26 @@ def test_refusals(weighted):
             weight_type="sampling",
             method="propagation",
         )
-    for options in (
-        {"vcov": "robust"},
-        {"cluster_weights": np.full(len(data), 2), "weight_type": "frequency"},
-    ):
-        with pytest.raises(limen.LimenError, match="independent clusters"):
-            limen.fit(formula + " + (1 | other)", data, **options)
+    with pytest.raises(limen.LimenError, match="independent clusters"):
+        limen.fit(
+            formula + " + (1 | other)",
+            data,
+            cluster_weights=np.full(len(data), 2),
+            weight_type="frequency",
+        )
+    with pytest.raises(limen.LimenError, match="Sampling weights need"):
+        limen.fit(formula + " + (1 | other)", data, weights="copies", weight_type="sampling")
 
 
 @pytest.mark.parametrize("unit", [1e-7, 1000.1])
 def test_sampling_weights_have_no_unit(weighted, unit):
     formula, data = weighted
-    usual = limen.fit(
-        formula, data, cluster_weights=data.copies / 2, weight_type="sampling", vcov="robust"
-    )
+    usual = limen.fit(formula, data, cluster_weights=data.copies / 2, weight_type="sampling")
     fit = limen.fit(formula, data, cluster_weights=data.copies * unit, weight_type="sampling")
     np.testing.assert_allclose(fit.parameters, usual.parameters, rtol=1e-4)
     np.testing.assert_allclose(fit.std_errors, usual.std_errors, rtol=1e-4)
     whole = limen.fit(formula, data, cluster_weights="copies", weight_type="frequency")
-    assert fit.loglik == pytest.approx(unit * whole.loglik, rel=1e-5)
+    assert fit.loglik == pytest.approx(whole.loglik / data.copies.mean(), rel=1e-5)
 
 
 @pytest.mark.parametrize("unit", [1e-160, 1e160])

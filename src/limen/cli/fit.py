@@ -30,7 +30,27 @@ def add_parser(commands: Any) -> None:
     add("--event", metavar="VALUE", help="the response value that counts as 1")
     add("--weights", metavar="COLUMN", help="weights of the rows")
     add("--cluster-weights", metavar="COLUMN", help="weights of the outermost clusters")
+    add(
+        "--level-weights",
+        nargs=2,
+        action="append",
+        metavar=("TERM", "COLUMN"),
+        help="in its place, the weights of one nested term; repeat it for each",
+    )
     add("--weight-type", metavar="KIND", help="frequency or sampling; required with weights")
+    add(
+        "--weight-scaling",
+        default="size",
+        metavar="KIND",
+        help="size (the default), effective or none",
+    )
+    add(
+        "--cluster",
+        action="append",
+        metavar="COLUMN",
+        help="independent clusters or primary sampling units; twice for two-way clustering",
+    )
+    add("--strata", metavar="COLUMN", help="a survey's strata")
     add("--vcov", metavar="KIND", help="adjusted (the default), model, robust or sandwich")
     add(
         "--penalty",
@@ -67,9 +87,15 @@ def run(arguments: argparse.Namespace) -> None:
     for extra, output in (("save_groups", "save"), ("report_labels", "report")):
         if getattr(arguments, extra) and getattr(arguments, output) is None:
             raise LimenError(f"--{extra.replace('_', '-')} needs --{output} FILE.")
-    names = ["event", "weights", "cluster_weights", "weight_type"]
+    names = ["event", "weights", "cluster_weights", "weight_type", "weight_scaling", "strata"]
     names += ["vcov", "penalty", "method", "solver"]
     options = {name: getattr(arguments, name) for name in names}
+    if clusters := arguments.cluster:
+        options["cluster"] = clusters if clusters[1:] else clusters[0]
+    if arguments.level_weights:
+        if arguments.cluster_weights:
+            raise LimenError("Give --level-weights for every level, without --cluster-weights.")
+        options["cluster_weights"] = dict(arguments.level_weights)
     result = fit(
         arguments.formula,
         arguments.data,

@@ -10,6 +10,7 @@ import numpy as np
 from limen._numerics.arrays import Bools, Floats, Ints
 
 UNKNOWN_GROUP = -1
+SCALINGS = ("size", "effective", "none")
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,22 @@ class Rows:
 
 @dataclass(frozen=True)
 class Sample:
-    """The complete rows that a model is fitted to."""
+    """The complete rows that a model is fitted to.
+
+    Each level's weight is conditional on the levels around it, so a row's full weight is their
+    product. Every array has one value for each row.
+    """
 
     rows: Rows
     successes: Floats  # (n,)
     trials: Floats  # (n,), all one for a binary response
     weights: Floats | None = None  # positive
-    cluster_weights: Floats | None = None  # positive, one value for each row
+    cluster_weights: Floats | None = None  # positive, of the outermost clusters
     sampling: bool = False  # whether the weights are sampling weights, not numbers of copies
+    inner_weights: dict[int, Floats] = field(default_factory=dict)  # of inner groups, by term
+    scaling: str = "size"  # of sampling weights within their clusters
+    units: tuple[Ints, ...] = ()  # the clusters that were asked for, in one way or two
+    strata: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -77,6 +86,10 @@ class Sample:
     @property
     def has_response(self) -> bool:
         return not np.isnan(self.successes[0])
+
+    @property
+    def is_survey(self) -> bool:
+        return self.sampling or self.strata is not None
 
     @property
     def weighted_trials(self) -> Floats:
@@ -87,10 +100,16 @@ class Sample:
     def outcome_weights(self) -> Floats:
         """How many yes/no outcomes each row stands for."""
         weights = self.weighted_trials
-        return weights if self.cluster_weights is None else weights * self.cluster_weights
+        for shared in (self.cluster_weights, *self.inner_weights.values()):
+            weights = weights if shared is None else weights * shared
+        return weights
 
     def subset(self, index: Ints) -> Sample:
         """Some of the rows."""
         own, shared = (w if w is None else w[index] for w in (self.weights, self.cluster_weights))
         counts = self.successes[index], self.trials[index]
-        return Sample(self.rows[index], *counts, own, shared, self.sampling)
+        inner = {t: weights[index] for t, weights in self.inner_weights.items()}
+        units = tuple(codes[index] for codes in self.units)
+        strata = None if self.strata is None else self.strata[index]
+        design = self.sampling, inner, self.scaling, units, strata
+        return Sample(self.rows[index], *counts, own, shared, *design)

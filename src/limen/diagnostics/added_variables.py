@@ -2,19 +2,22 @@
 
 Independence adds the clusters' means of the covariates, eta + mean(x)' g (Mundlak 1978,
 Econometrica 46). The link check adds g_2 eta^2 + g_3 eta^3 (after Pregibon 1980, Applied Statistics
-29). Each tests g = 0, with Bartlett's correction for the number of clusters.
+29). Each tests g = 0, with Bartlett's correction for the number of clusters; or, under
+a sampling design, by a Wald test.
 """
+
+import math
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc
 
 from limen._numerics.arrays import Floats, Ints, distinct
 from limen.diagnostics.extension import extend, new_columns
 from limen.diagnostics.reference_set import clusterings
 from limen.diagnostics.replicates import quantile_bins
 from limen.diagnostics.significance import CheckResult, DoesNotApply
-from limen.estimation.degrees_of_freedom import quantile
+from limen.estimation.degrees_of_freedom import quantile, upper_tail
 from limen.formula import Rows, Sample
 from limen.model import prediction
 from limen.results.fit import Fit
@@ -58,7 +61,7 @@ def check_independence(fit: Fit) -> CheckResult:
         )
     larger, k = extend(fit, added), len(labels)
     estimate, error = larger.parameters[p : p + k], larger.std_errors[p : p + k]
-    margin = quantile(0.95) * error
+    margin = quantile(0.95, larger.df) * error
     table = pd.DataFrame(
         {
             "term": [label for label, _ in labels],
@@ -68,12 +71,12 @@ def check_independence(fit: Fit) -> CheckResult:
             "std_error": error,
             "conf_low": estimate - margin,
             "conf_high": estimate + margin,
-            "p_value": 2 * ndtr(-np.abs(estimate / error)),
+            "p_value": 2 * upper_tail(np.abs(estimate / error), larger.df),
         }
     )
     term, covariate = table.iloc[int(np.abs(estimate / error).argmax()), :2]
     return CheckResult(
-        float(chdtrc(k, larger.statistic * k / expected)),
+        float(chdtrc(k, larger.statistic * (k / expected if larger.df == math.inf else 1.0))),
         f"The effect of {covariate} differs within and between the levels of {term}, so the "
         "random effects may depend on it and its coefficient may be confounded.",
         "Effects within and between clusters show no clear difference, which cannot rule out "
@@ -85,7 +88,7 @@ def check_independence(fit: Fit) -> CheckResult:
 def _cluster_count(sample: Sample, cluster: Ints) -> float:
     """The number of clusters, counting copies."""
     first, copies = distinct(cluster)[0], sample.cluster_weights
-    return len(first) if copies is None else float(copies[first].sum())
+    return len(first) if copies is None or sample.sampling else float(copies[first].sum())
 
 
 def _between_rank(fixed: Floats, cluster: Ints) -> int:
@@ -127,9 +130,9 @@ def check_link(fit: Fit) -> CheckResult:
     bins, weight = quantile_bins(eta.round(10), 12), sample.outcome_weights
     n = np.bincount(bins, weight)
     table = pd.DataFrame({name: np.bincount(bins, weight * x) / n for name, x in columns.items()})
-    table.insert(1, "n", n.astype(int))
+    table.insert(1, "n", (np.bincount(bins, sample.trials) if sample.sampling else n).astype(int))
     return CheckResult(
-        float(chdtrc(k, larger.statistic * bartlett)),
+        float(chdtrc(k, larger.statistic * (bartlett if larger.df == math.inf else 1.0))),
         f"The response bends away from the {fit.link} curve, so another link or a curve in a "
         "covariate may fit better.",
         f"The response shows no clear departure from the {fit.link} curve over the range of the "

@@ -17,7 +17,7 @@ from limen.errors import LimenError, require_choice
 from limen.estimation.maximum_likelihood import Settings
 from limen.families import get_link
 from limen.families.links import LINKS
-from limen.fitting import fit_design
+from limen.fitting import fit_design, usual_covariance
 from limen.results.fit import Fit
 from limen.terms import takes_distribution
 from limen.terms.distributions import DISTRIBUTIONS
@@ -117,8 +117,11 @@ def _refit(fit: Fit, link: str, distribution: str) -> Fit:
         fit.settings.penalty, sd=fit.settings.penalty.sd * scale
     )
     settings = replace(fit.settings if distribution == "normal" else Settings(), penalty=penalty)
-    vcov = "adjusted" if info.imported else info.vcov
-    model = fit_design(fit.require_design(), chosen, settings, distribution=distribution, vcov=vcov)
+    design = fit.require_design()
+    vcov = usual_covariance(design.sample) if info.imported else info.vcov
+    model = fit_design(design, chosen, settings, distribution=distribution, vcov=vcov)
+    if info.vcov == "sandwich":  # the same quantiles as the fit's own
+        model = replace(model, df=fit.df)
     if not model.converged:
         raise LimenError("The optimiser did not converge.")
     return model

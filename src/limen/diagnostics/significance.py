@@ -27,9 +27,11 @@ class DoesNotApply(Exception):
 
 
 def refuse_sampling_weights(sample: Sample) -> None:
-    """Under sampling weights, neither simulations nor likelihood ratios mean what they should."""
+    """The model describes the population, so it cannot simulate a sample that weights correct."""
     if sample.sampling:
-        raise DoesNotApply("The checks do not hold under sampling weights.")
+        raise DoesNotApply(
+            "Under sampling weights the model cannot simulate the sample."
+        )
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ import pandas as pd
 from limen._numerics.arrays import Bools, Floats, Ints
 from limen.data.columns import Column, find_columns, missing, read_column, storage, without_markers
 from limen.data.labels import Labels, Levels, read_labels, require_distinct
-from limen.data.sample import Rows, Sample
+from limen.data.sample import SCALINGS, Rows, Sample
 from limen.errors import DataError, require_choice, suggestion, warn
 from limen.formula.evaluate import Evaluator, Learned
 from limen.formula.parse import Formula, resolve_formula
 from limen.formula.random_terms import Groups, RandomPart, group_column, learn_groups
 from limen.formula.response import Response, is_proportion, read_response
+from limen.formula.sampling import primary_units, ways, weights_by_level
 from limen.formula.schema import Schema, describe_variables, make_rows
 
 # Columns outside the formula are copied up to this many cells: 16 MB, a few milliseconds.
@@ -103,6 +104,9 @@ def build_design(
     weights: Any = None,
     cluster_weights: Any = None,
     weight_type: str | None = None,
+    weight_scaling: str = "size",
+    cluster: Any = None,
+    strata: Any = None,
     response: bool | None = True,
 ) -> Design:
     """Apply a formula to a frame.
@@ -118,6 +122,8 @@ def build_design(
     weight_type : {"frequency", "sampling"}, optional
         Whether the weights count copies, or are inverse probabilities of selection. Beside a
         proportion, `weights` are its trials, and need no type.
+    weight_scaling, cluster, strata : optional
+        As for `limen.fit`.
     response : bool or None
         If false, the response is not read, and the successes are NaN. If None, it is read if the
         data have it.
@@ -131,6 +137,9 @@ def build_design(
     """
     if weight_type is not None:
         require_choice("weight_type", weight_type, ["frequency", "sampling"])
+    require_choice("weight_scaling", weight_scaling, SCALINGS)
+    if weight_scaling != "size" and weight_type != "sampling":
+        raise DataError('weight_scaling= is for weights with weight_type="sampling".')
     parsed = resolve_formula(formula, getattr(data, "columns", None))
     outcome = parsed.response
     if response is None:
@@ -144,9 +153,14 @@ def build_design(
     columns = {name: read_column(name, found[name], use) for name, use in uses.items()}
     if isinstance(labels := columns.get(outcome.value), Labels) and outcome.kind == "column":
         columns[outcome.value] = without_markers(labels)
-    given = {"weights": weights, "cluster_weights": cluster_weights}
+    by_term = cluster_weights if isinstance(cluster_weights, dict) else {}
+    given = {"weights": weights, "cluster_weights": None if by_term else cluster_weights}
+    given |= {f"cluster_weights[{term!r}]": values for term, values in by_term.items()}
     named = {key: read_weights(key, w, data) for key, w in given.items() if w is not None}
-    keep, dropped = _complete_rows({**dict(named.values()), **columns}, len(data))
+    clusters = [_read_groups("cluster", way, data) for way in ways(cluster)]
+    stratum = None if strata is None else _read_groups("strata", strata, data)
+    needed = dict([*named.values(), *clusters, *filter(None, [stratum])])
+    keep, dropped = _complete_rows({**needed, **columns}, len(data))
     for _, values in named.values():
         keep &= values > 0
     evaluator = _trainer(columns, found, keep)
@@ -180,9 +194,13 @@ def build_design(
     for key, (name, _) in named.items():
         if isinstance(given[key], str):
             held.setdefault(name, kept_weights[key])
-    own, shared = (kept_weights[key] if key in counting else None for key in given)
-    sampling = bool(counting) and weight_type == "sampling"
-    sample = Sample(rows, read.successes, read.trials, own, shared, sampling)
+    own, shared, *levels = (kept_weights[key] if key in counting else None for key in given)
+    sampling, inner = bool(counting) and weight_type == "sampling", dict[int, Floats]()
+    if by_term:
+        stated = {term: w for term, w in zip(by_term, levels, strict=True) if w is not None}
+        shared, inner = weights_by_level(stated, schema, rows, sampling)
+    drawn = sampling, inner, weight_scaling, *primary_units(clusters, stratum, keep, schema, rows)
+    sample = Sample(rows, read.successes, read.trials, own, shared, *drawn)
     others = OtherColumns.of(data, [column.name for column in found.values()])
     assert evaluator.kept is not None
     return Design(schema, sample, evaluator.kept, len(data), dropped, held, others)
@@ -262,8 +280,8 @@ def _held(name: str, values: Column, n_input: int, schema: Schema, rows: Rows) -
     return values if len(values) < n_input else values.copy()
 
 
-def read_weights(argument: str, given: Any, data: pd.DataFrame) -> tuple[str, Floats]:
-    """Weights from a column's name or an array, and what to call them in messages."""
+def _find(argument: str, given: Any, data: pd.DataFrame) -> tuple[str, pd.Series]:
+    """A column from its name or its values, and what to call it in messages."""
     name = given if isinstance(given, str) else argument
     if isinstance(given, str):
         column = find_columns(data, [name]).get(name)
@@ -283,6 +301,17 @@ def read_weights(argument: str, given: Any, data: pd.DataFrame) -> tuple[str, Fl
                 f"{argument}= has the data's index in another order. Make it a column of the "
                 "data and give its name."
             )
+    return name, column
+
+
+def _read_groups(argument: str, given: Any, data: pd.DataFrame) -> tuple[str, Labels]:
+    name, column = _find(argument, given, data)
+    return name, read_labels(name, column)
+
+
+def read_weights(argument: str, given: Any, data: pd.DataFrame) -> tuple[str, Floats]:
+    """Weights from a column's name or an array, and what to call them in messages."""
+    name, column = _find(argument, given, data)
     numbers = read_column(name, column, "number")
     if storage(numbers) != "number":
         raise DataError(f"The weights {name!r} are dates; give numbers.")

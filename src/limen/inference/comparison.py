@@ -13,6 +13,7 @@ from scipy.special import chdtrc
 from limen._numerics.arrays import Floats
 from limen._numerics.whitening import whiten
 from limen.errors import LimenError, warn
+from limen.integration.clusters import rescaled
 from limen.results.fit import Fit, require_fit
 from limen.results.storage.digest import same_outcomes
 
@@ -61,7 +62,28 @@ def compare(*fits: Fit) -> pd.DataFrame:
         "df": float,
         "p_value": float,
     }
-    return pd.DataFrame(rows, columns=["model", *names, *numbers, "test"]).astype(numbers)
+    table = pd.DataFrame(rows, columns=["model", *names, *numbers, "test"]).astype(numbers)
+    if not all(_same_scaling(fits[0], fit) for fit in fits[1:]):
+        table[["aic", "bic"]] = np.nan
+        table["test"] = "none: the sampling weights are scaled within different clusters or ways"
+    return table
+
+
+def _same_scaling(first: Fit, other: Fit) -> bool:
+    """Whether two pseudo-likelihoods weigh each row alike."""
+    if first.design and other.design:
+        if not first.design.sample.sampling and not other.design.sample.sampling:
+            return True
+        return np.allclose(
+            *(rescaled(f.require_design().sample).outcome_weights for f in (first, other))
+        )
+    if first.info.options.get("weight_type") != "sampling":
+        return True
+    one, two = (
+        (fit.info.options.get("weight_scaling"), {term.spec.group for term in fit.model.terms})
+        for fit in (first, other)
+    )
+    return one == two
 
 
 def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
@@ -125,6 +147,8 @@ def _added_coefficients(small: Fit, large: Fit) -> Floats:
 def _obstacle(fit: Fit) -> str | None:
     if fit.info.imported or fit.info.penalty or not fit.converged:
         return "a fit is not at the likelihood's maximum"
+    if fit.info.options.get("weight_type") == "sampling":
+        return "sampling weights call for a Wald test"
     if fit.info.vcov in ("robust", "sandwich"):
         return "a robust covariance calls for a Wald test"
     return None

@@ -5,7 +5,7 @@ from operator import add
 
 import numpy as np
 
-from limen._numerics.arrays import Floats
+from limen._numerics.arrays import Floats, Ints, sum_by
 from limen._numerics.threads import even_chunks, map_chunks
 from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.outcomes import Outcomes
@@ -43,15 +43,10 @@ class Independent(Integrator):
         value = total.value + self.problem.constant
         return Evaluation(value, total.gradient, total.hessian, 1e-13 * abs(total.value))
 
-    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
-        sample = self.problem.sample
-        scores = np.zeros((len(sample), len(theta)))
-        for block in self.blocks:
-            np.add.at(scores, block.source, (block.design * self._rows(block, theta)[1]).T)
-        copies = np.ones(len(sample))
-        for weights in (sample.weights, sample.cluster_weights):
-            copies = copies if weights is None else copies * weights
-        return scores / copies[:, None], copies
+    def cluster_scores(self, theta: Floats, of_row: Ints) -> Floats:
+        scores = np.hstack([block.design * self._rows(block, theta)[1] for block in self.blocks])
+        source = np.concatenate([block.source for block in self.blocks])
+        return sum_by(of_row[source], scores.T, of_row.max() + 1)
 
     def posterior(self, theta: Floats) -> Posterior:
         return Posterior((), (), ())

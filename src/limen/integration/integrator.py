@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from limen._numerics.arrays import Floats
+from limen._numerics.arrays import Floats, Ints
 from limen.errors import LimenError
 from limen.integration.problem import Problem
 from limen.posterior import Posterior
@@ -86,12 +86,13 @@ class Integrator(ABC):
         p = len(information)
         return [-self.evaluate(point).hessian[:p, :p] - information for point in points]
 
-    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
-        """The score of each independent cluster, and how many times it counts."""
-        raise LimenError(
-            "A cluster-robust covariance needs independent clusters: a grouping that encloses "
-            "every term. For this model, use the default covariance or limen.bootstrap."
-        )
+    def cluster_scores(self, theta: Floats, of_row: Ints) -> Floats:
+        """The weighted score of each cluster, for clusters that enclose every term."""
+        raise NotImplementedError
+
+    def row_scores(self, theta: Floats) -> Floats:
+        """The coefficients' score in parts that are uncorrelated unless rows share a group."""
+        raise LimenError("These terms cannot be clustered in two ways. Give cluster= one column.")
 
     @abstractmethod
     def posterior(self, theta: Floats) -> Posterior:

@@ -12,6 +12,7 @@ from limen.reporting import words
 from limen.reporting.analyses import Analyses
 from limen.reporting.elements import Block, Paragraph
 from limen.results.fit import Fit
+from limen.results.summary import sampling_weights, sandwich_errors
 
 
 def methods(found: Analyses, arguments: dict[str, Any]) -> list[Block]:
@@ -42,7 +43,9 @@ def _model(fit: Fit) -> list[str]:
     if info.n_dropped and info.dropped:
         left = words.counted(info.n_dropped, "row")
         sentences.append(f"We left out {left}; values were missing in {listing(info.dropped)}.")
-    if {"weights", "cluster_weights"} & set(info.options):
+    if info.options.get("weight_type") == "sampling":
+        sentences.append(f"The likelihood was weighted by {sampling_weights(fit)}.")
+    elif {"weights", "cluster_weights"} & set(info.options):
         meaning = fit.design and ("sampling" if fit.design.sample.sampling else "frequency")
         sentences.append(
             f"The data had {meaning} weights." if meaning else "The data were weighted."
@@ -67,7 +70,7 @@ def _estimation(fit: Fit) -> list[str]:
         sentences.append(f"Its error was estimated to move the estimates by {error} SE.")
     source = "the observed information"
     if info.vcov in ("robust", "sandwich"):
-        source = "the cluster-robust sandwich"
+        source = f"the {sandwich_errors(fit)}"
     elif info.vcov == "adjusted" and mixed:
         source += (
             ", at the variances that maximise Cox and Reid's adjusted profile likelihood, with "

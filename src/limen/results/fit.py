@@ -52,6 +52,7 @@ class Info:
     vcov: str = "model"
     options: dict[str, Any] = field(default_factory=dict)  # arguments that were not the default
     imported: bool = False  # whether the estimates were given, and so may not be a maximum
+    clustering: str = ""  # what a sandwich takes to be independent
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,28 @@ from typing import Any
 import numpy as np
 
 from limen.formula import Design, Sample, build_design, resolve_formula
+from limen.formula.sampling import ways
 from limen.io import read_table
 
 
 def read_design(formula: str, data: Any, **arguments: Any) -> Design:
     """Read the columns that a formula needs, and apply it. Arguments are `build_design`'s."""
     parsed = resolve_formula(formula)
-    named = [arguments.get(key) for key in ("weights", "cluster_weights")]
-    columns = [*parsed.columns, *(name for name in named if isinstance(name, str))]
-    table = read_table(data, columns=columns, labels=parsed.label_columns)
+    groups = _names([*ways(arguments.get("cluster")), arguments.get("strata")])
+    weights = weight_columns(arguments.get("weights"), arguments.get("cluster_weights"))
+    labels = [*parsed.label_columns, *(name for name in groups if name not in parsed.columns)]
+    table = read_table(data, columns=[*parsed.columns, *weights, *groups], labels=labels)
     return build_design(formula, table, **arguments)
+
+
+def weight_columns(weights: Any, cluster_weights: Any) -> list[str]:
+    """The columns that these arguments name."""
+    shared = cluster_weights.values() if isinstance(cluster_weights, dict) else [cluster_weights]
+    return _names([weights, *shared])
+
+
+def _names(given: list[Any]) -> list[str]:
+    return [name for name in given if isinstance(name, str)]
 
 
 def source_paths(data: Any) -> tuple[str, ...]:

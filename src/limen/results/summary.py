@@ -155,11 +155,35 @@ def _facts(fit: Fit) -> list[list[str]]:
     facts.append(["Fit", f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.1f}, BIC {fit.bic:.1f}"])
     if info.penalty:
         facts.append(["Penalty", f"normal prior on the scaled coefficients, sd {info.penalty:.3g}"])
+    if info.options.get("weight_type") == "sampling":
+        facts[-1 - bool(info.penalty)][1] = f"pseudo-log-likelihood {fit.loglik:.3f}"
+        facts.append(["Weights", sampling_weights(fit)])
     if info.vcov in ("robust", "sandwich"):
-        facts.append(["Errors", "cluster-robust (sandwich)"])
+        facts.append(["Errors", sandwich_errors(fit)])
     elif info.vcov == "adjusted" and schema.random:
         facts.append(["Errors", "adjusted for the number of clusters, with t quantiles"])
     return facts
+
+
+def sampling_weights(fit: Fit) -> str:
+    """How a fit read and scaled its sampling weights."""
+    options = fit.info.options
+    scaling, levels = options.get("weight_scaling", "size"), options.get("cluster_weights")
+    text = "sampling weights"
+    if levels and ("weights" in options or isinstance(levels, dict)):
+        text += ", conditional on the cluster's"
+    if fit.model.terms and ("weights" in options or isinstance(levels, dict)):
+        size = "effective size" if scaling == "effective" else "size"
+        text += ", unscaled" if scaling == "none" and levels else f", scaled to its {size}"
+    return text if levels else text.replace("its", "each cluster's")
+
+
+def sandwich_errors(fit: Fit) -> str:
+    """Which sandwich a fit has, and over what."""
+    text = f"sandwich over {fit.info.clustering}"
+    if fit.info.vcov == "robust":
+        return f"{text}, corrected for leverage, with t quantiles"
+    return text + f", with {fit.df.most:,.0f} design df" * math.isfinite(fit.df.most)
 
 
 def as_dict(fit: Fit) -> dict[str, Any]:
@@ -174,6 +198,7 @@ def as_dict(fit: Fit) -> dict[str, Any]:
         "dropped": dict(info.dropped),
         "penalty": info.penalty,
         "vcov_type": info.vcov,
+        "clustering": info.clustering or None,
         "coefficients": fit.coefficients.to_dict("records"),
         "variance_components": fit.variance_components.to_dict("records"),
         **{name: value for name, value in fit.overview.items() if name != "basis"},

@@ -10,10 +10,11 @@ from itertools import compress
 import numpy as np
 
 from limen._numerics import progress
-from limen._numerics.arrays import Floats, inner
+from limen._numerics.arrays import Floats, Ints, distinct, inner, sum_by
 from limen.errors import LimenError
 from limen.integration.clusters import Clusters
 from limen.integration.integrator import Evaluation, Integrator
+from limen.integration.outcomes import Outcomes
 from limen.integration.problem import Problem
 from limen.integration.propagation.pair_expansion import pair_correction
 from limen.integration.propagation.plain import Propagation
@@ -129,16 +130,30 @@ class Refined(Integrator):
         moved = (solver.condition(point, state.precision, state.natural_mean) for point in points)
         return [here - inner(weighted, there.apply(weighted)) for there in moved]
 
-    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
-        clusters = Clusters.of(self.problem.sample)
-        if clusters is None:
-            return super().cluster_scores(theta)
+    def cluster_scores(self, theta: Floats, of_row: Ints) -> Floats:
+        weights, first = self.problem.sample.cluster_weights, distinct(of_row)[0]
+        clusters = Clusters(
+            of_row, np.ones(len(first)) if weights is None else weights[first], True
+        )
         scores: list[Floats] = []
         for problem in clusters.each(self.problem):
             progress.report(f"scoring cluster {len(scores) + 1:,} of {len(clusters.weight):,}")
             alone = Propagation(problem, self.solver)
             scores.append(alone.polish(theta).evaluation.gradient + pair_correction(alone).gradient)
-        return np.array(scores), clusters.weight
+        return np.array(scores) * clusters.weight[:, None]
+
+    def row_scores(self, theta: Floats) -> Floats:
+        # With the sites held it is a normal model's, (V^-1 X)' r. Each site keeps its own
+        # marginal residual r, and its rows add their contrasts within the site.
+        problem, site, state = self.problem, self.plain.sites.of_row, self.plain.polish(theta).state
+        covariates, sizes = state.tilt.covariates, np.bincount(site)
+        shrunk = covariates - state.conditional.apply(covariates * state.precision[:, None])
+        between = shrunk * (state.natural_mean / sizes)[:, None]
+        rows = Outcomes.of(problem, np.arange(len(site)))
+        eta = rows.table(theta[: problem.rank])[0] + state.conditional.mean[site[rows.source]]
+        slope = rows.log_likelihoods(problem.link, eta)[1]
+        within = (rows.design.T - covariates[site[rows.source]]) * slope[:, None]
+        return between[site] + sum_by(rows.source, within, len(site))
 
     @cached_property
     def _one_copy(self) -> Propagation:

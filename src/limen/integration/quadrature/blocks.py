@@ -23,20 +23,27 @@ class Block:
     codes: list[Ints]  # the groups' codes; for times, their nodes
     weight: Floats
     warm: list[Floats]  # what each level remembers between evaluations
+    inner_weights: list[Floats | None]  # for each enclosing level, of the groups just inside it
 
     @classmethod
     def of(cls, problem: Problem, hierarchy: Hierarchy, index: Ints, keys: list[Ints]) -> Block:
         depth = len(hierarchy.outer)
         outcomes = Outcomes.of(problem, index, hierarchy.leaf, ones=min(depth, 1))
-        cuts, codes, source = list[Ints](), list[Ints](), outcomes.source
+        cuts, codes, rows, source = list[Ints](), list[Ints](), list[Ints](), outcomes.source
         for key in keys[::-1]:
             cuts.insert(0, run_starts(key[source]))
             source = source[cuts[0][:-1]]
             codes.insert(0, key[source])
+            rows.insert(0, source)
         weights = problem.sample.cluster_weights
         weight = np.ones(len(source)) if weights is None else weights[source]
         warm = [np.tile([3.0, 0.0], (len(level), 1)) for level in codes[:depth]]
-        return cls(outcomes, cuts, codes, weight, warm or [np.zeros((len(source), 3))])
+        inner: list[Floats | None] = [None] * depth
+        for t, own in problem.sample.inner_weights.items():
+            # Of the levels that share this term's groups, the outermost carries their weights.
+            d = [key.max() for key in keys].index(problem.sample.rows.terms[t].codes.max())
+            inner[d - 1] = own[rows[d]]
+        return cls(outcomes, cuts, codes, weight, warm or [np.zeros((len(source), 3))], inner)
 
     def units(self, weight: Floats | None = None) -> Units:
         """The outermost clusters, by default with their own weights."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,8 @@ class Enclosing(Level):
 
     `inner_variance` is the variance of the intercepts inside, which smooths this likelihood.
     `last` keeps each cluster's likelihood between calls as a normal curve in the shift: its
-    precision, and that times its centre.
+    precision, and that times its centre. `weights` multiply the inner clusters' log-likelihoods
+    (Rabe-Hesketh and Skrondal 2006).
     """
 
     rule: Rule
@@ -46,6 +47,7 @@ class Enclosing(Level):
     children: Ints
     inner: Level
     last: Floats
+    weights: Floats | None = None
 
     def values(self, units: Units) -> Floats:
         gauss, _, values = self._nodes(units)
@@ -58,9 +60,13 @@ class Enclosing(Level):
         unit, z, log_weight, share = gauss.join(lattice)
         heights, scores, hessians = [], [], []
         for inside, node, part in self._inner_units(units, unit, z, share):
-            integrals = self.inner.derivatives(inside)
-            heights.append(np.bincount(node, integrals.value))
-            scores.append(sum_by(node, integrals.score, part.stop - part.start))
+            integrals = self.inner.derivatives(
+                replace(inside, weight=self._weigh(inside, inside.weight))
+            )
+            heights.append(np.bincount(node, self._weigh(inside, integrals.value)))
+            scores.append(
+                sum_by(node, self._weigh(inside, integrals.score), part.stop - part.start)
+            )
             hessians.append(integrals.hessian)
         height, at_nodes = np.concatenate(heights) + log_weight, np.concatenate(scores)
         value = log_sum_by(unit, height, len(units))
@@ -99,11 +105,14 @@ class Enclosing(Level):
             )
             yield Units(child, shift[node], path[node], weight[node]), node, part
 
+    def _weigh(self, inside: Units, values: Floats) -> Floats:
+        return values if self.weights is None else (values.T * self.weights[inside.cluster]).T
+
     def _inside(self, units: Units, unit: Ints, z: Floats) -> Floats:
         """The log-likelihood at some nodes."""
         heights = np.empty(len(z))
         for inside, node, part in self._inner_units(units, unit, z):
-            heights[part] = np.bincount(node, self.inner.values(inside))
+            heights[part] = np.bincount(node, self._weigh(inside, self.inner.values(inside)))
         return heights
 
     def _nodes(self, units: Units, shaped: bool = False) -> tuple[_Nodes, _Nodes, Floats]:
@@ -146,7 +155,7 @@ class Enclosing(Level):
             series = np.empty((len(active), 5))
             for inside, node, part in self._inner_units(units, active, about):
                 expansion = self.inner.expansion(inside, self.sd * scale[part][node])
-                series[part] = sum_by(node, expansion, part.stop - part.start)
+                series[part] = sum_by(node, self._weigh(inside, expansion), part.stop - part.start)
             found = Peaks.of(about, scale, series)
             trust = np.maximum(longest_move(self.sd), 2 * scale)
             peaks.mode[active] = found.mode.clip(about - trust, about + trust)

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from limen._numerics.arrays import Floats, block_diagonal
+from limen._numerics.arrays import Floats, Ints, block_diagonal, sum_by
 from limen._numerics.threads import map_chunks
 from limen.integration.hierarchy import Hierarchy
 from limen.integration.integrator import Evaluation, Integrator
@@ -128,7 +128,8 @@ class Quadrature(Integrator):
             for d in reversed(range(depth)):
                 sd = theta[self.outer[d].first]
                 own = rule.finer(-self.spare[d])
-                level = Enclosing(own, sd, inner_variance, block.cuts[d], level, block.warm[d])
+                inside = block.cuts[d], level, block.warm[d], block.inner_weights[d]
+                level = Enclosing(own, sd, inner_variance, *inside)
                 inner_variance += sd**2
             return work(block, level)
 
@@ -178,10 +179,15 @@ class Quadrature(Integrator):
         rough.rule = self.rule.finer(-_COARSENING)
         return rough.evaluate(theta)
 
-    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
-        scores = self.map_levels(theta, lambda block, level: level.derivatives(block.units()).score)
+    def cluster_scores(self, theta: Floats, of_row: Ints) -> Floats:
+        rows = np.concatenate([block.first_rows(0) for block in self.blocks])
         weights = np.concatenate([block.weight for block in self.blocks])
-        return np.concatenate(scores)[:, np.argsort(self.position)], weights
+        return sum_by(of_row[rows], self._scores(theta) * weights[:, None], of_row.max() + 1)
+
+    def _scores(self, theta: Floats) -> Floats:
+        """Of the outermost clusters, block by block, unweighted."""
+        scores = self.map_levels(theta, lambda block, level: level.derivatives(block.units()).score)
+        return np.concatenate(scores)[:, np.argsort(self.position)]
 
     def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
         def one(block: Block, level: Level) -> list[LevelPosterior]:

@@ -165,8 +165,8 @@ class MixtureQuadrature(Quadrature):
         """How many times each cluster counts."""
         return np.concatenate([block.weight for block in self.blocks])
 
-    def cluster_scores(self, theta: Floats) -> tuple[Floats, Floats]:
-        return np.concatenate([scores for _, scores in self._derivatives(theta)]), self.weights
+    def _scores(self, theta: Floats) -> Floats:
+        return np.concatenate([scores for _, scores in self._derivatives(theta)])
 
     def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
         problem, psi = self.problem, theta[self.problem.rank :]

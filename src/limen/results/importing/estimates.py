@@ -17,7 +17,7 @@ from limen.estimation.maximum_likelihood import Settings, restore
 from limen.families import Binomial, get_link
 from limen.formula import Design, build_design, parse_formula, resolve_formula
 from limen.formula.evaluate import Evaluator, Learned
-from limen.integration.clusters import rescaled, weight_unit
+from limen.integration.clusters import rescaled
 from limen.integration.problem import Problem
 from limen.io import read_table
 from limen.model.specification import Model, enclosing_terms
@@ -28,7 +28,7 @@ from limen.results.importing.given import (
     read_variances,
     with_value_labels,
 )
-from limen.results.reading import count_observations, source_paths
+from limen.results.reading import count_observations, source_paths, weight_columns
 from limen.terms import Term, make_terms
 
 
@@ -44,6 +44,7 @@ def from_estimates(
     weights: Any = None,
     cluster_weights: Any = None,
     weight_type: str | None = None,
+    weight_scaling: str = "size",
 ) -> Fit:
     """Make a model from the estimates of lme4, Stata or a paper, for the same analyses.
 
@@ -64,7 +65,7 @@ def from_estimates(
         which holds the variance parameters fixed. Without it there are no intervals.
     link : {"probit", "logit", "cloglog"}
         Required. lme4's ``binomial`` and Stata's ``melogit`` are "logit".
-    event, weights, cluster_weights, weight_type : optional
+    event, weights, cluster_weights, weight_type, weight_scaling : optional
         As for `limen.fit`.
 
     Examples
@@ -84,11 +85,12 @@ def from_estimates(
             "lme4's binomial default or Stata's melogit, or link=\"probit\" for limen's default."
         )
     chosen, parsed = get_link(link), resolve_formula(formula)
-    named = [name for name in (weights, cluster_weights) if isinstance(name, str)]
+    named = weight_columns(weights, cluster_weights)
     table = read_table(data, columns=[*parsed.columns, *named], labels=parsed.label_columns)
     design = build_design(
         formula, table, response=None, event=event,
         weights=weights, cluster_weights=cluster_weights, weight_type=weight_type,
+        weight_scaling=weight_scaling,
     )  # fmt: skip
     if parsed.response.calls("cbind") and not design.sample.has_response:
         design = _with_trials(design, table)
@@ -117,7 +119,7 @@ def from_estimates(
     if design.sample.has_response:
         found = restore(Problem.of(rescaled(sample), family, terms), Settings(), parameters, root)
         method += f"; likelihood by {found.integrator.description}"
-        loglik, error = found.loglik * weight_unit(sample), found.error
+        loglik, error = found.loglik, found.error
     info = Info(
         loglik=loglik,
         n_obs=count_observations(sample),

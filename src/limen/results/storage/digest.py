@@ -17,7 +17,7 @@ def digest(design: Design) -> Digest:
     """Exact hashes of the outcomes and of the rows' positions, and totals that are fit to share."""
     sample, n = design.sample, len(design.sample)
     weights = [np.ones(n) if w is None else w for w in (sample.weights, sample.cluster_weights)]
-    columns = sample.successes, sample.trials, *weights
+    columns = sample.successes, sample.trials, *weights, *sample.inner_weights.values()
     outcomes = hashlib.sha256()
     for values in columns:
         outcomes.update((values + 0.0).astype("<f8").tobytes())

@@ -14,6 +14,7 @@ from limen._numerics import memory
 from limen._numerics.arrays import Floats, distinct
 from limen.data.columns import Column
 from limen.data.labels import Labels
+from limen.data.sample import SCALINGS
 from limen.errors import require_valid
 from limen.formula import Design, Sample, Schema, TermRows
 from limen.formula.design import as_frame
@@ -141,11 +142,19 @@ def pack_design(design: Design, arrays: dict[str, NDArray]) -> dict[str, Any]:
     present += [name for name in _WEIGHTS if getattr(sample, name) is not None]
     arrays.update({f"data/{name}": getattr(sample, name) for name in present})
     arrays["data/kept"] = design.kept
+    arrays.update({f"data/inner_weights/{t}": w for t, w in sample.inner_weights.items()})
+    arrays.update({f"data/units/{way}": codes for way, codes in enumerate(sample.units)})
+    if sample.strata is not None:
+        arrays["data/strata"] = sample.strata
     return {
         "n_input": design.n_input,
         "columns": columns,
         "sample": present,
         "sampling": sample.sampling,
+        "scaling": sample.scaling,
+        "inner_weights": list(sample.inner_weights),
+        "units": len(sample.units),
+        "strata": sample.strata is not None,
     }
 
 
@@ -188,4 +197,22 @@ def unpack_design(
     for t, term in enumerate(rows.terms):
         complete = np.array_equal(np.unique(term.codes), np.arange(schema.n_levels(t)))
         require_valid(complete, "a group in the data")
-    return Design(schema, Sample(rows, **given), kept, n_input, dropped, columns)
+    sample = Sample(rows, **given, **_unpack_survey(entry, archive, n, len(rows.terms)))
+    return Design(schema, sample, kept, n_input, dropped, columns)
+
+
+def _unpack_survey(entry: dict[str, Any], archive: Archive, n: int, terms: int) -> dict[str, Any]:
+    known = all(type(t) is int and 0 <= t < terms for t in entry["inner_weights"])
+    require_valid(
+        known and entry["scaling"] in SCALINGS and entry["units"] in range(3), "the design"
+    )
+    inner = {
+        t: archive.floats(f"data/inner_weights/{t}", n, low=0.0) for t in entry["inner_weights"]
+    }
+    require_valid(all(weights.all() for weights in inner.values()), "a count or weight")
+    return {
+        "scaling": entry["scaling"],
+        "inner_weights": inner,
+        "units": tuple(archive.indices(f"data/units/{way}", n, n) for way in range(entry["units"])),
+        "strata": archive.indices("data/strata", n, n) if entry["strata"] else None,
+    }

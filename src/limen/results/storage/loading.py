@@ -16,6 +16,7 @@ from limen.errors import LimenError, LimitError, damage, require_valid
 from limen.estimation.degrees_of_freedom import DegreesOfFreedom
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty
+from limen.estimation.sandwich import SandwichDegreesOfFreedom
 from limen.families import FAMILIES, get_link
 from limen.model.specification import Model
 from limen.posterior import Posterior
@@ -39,6 +40,7 @@ _INFO: dict[str, tuple[type, ...]] = {
     "vcov": (str,),
     "options": (dict,),
     "imported": (bool,),
+    "clustering": (str,),
 }
 
 
@@ -105,12 +107,15 @@ def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]
         # Their kind was not stated: only fractional cluster weights were sampling weights.
         weighted = "cluster_weights" in data["sample"]
         sampling = weighted and (archive.floats("data/cluster_weights", None) % 1).any()
-        data = {**data, "sampling": bool(sampling)}
+        data = {**data, "sampling": bool(sampling), "scaling": "none"}
+        data |= {"inner_weights": [], "units": 0, "strata": False}
     terms: list[dict[str, Any]] = [{} for _ in manifest["enclosing"]]
     if (name := manifest["distribution"]) != "normal":
         size = len(archive.array("parameters", "f", None)) - len(archive.floats("null", None, None))
         terms[0] = {"distribution": name, "size": size - 1}
     info = {**manifest["info"], "vcov": manifest["info"]["vcov"].replace("robust", "sandwich")}
+    over = "the outermost clusters" if terms else "independent rows"
+    info["clustering"] = over * (info["vcov"] == "sandwich")
     if not info["imported"]:
         info["options"] = {**info["options"], "vcov": info["vcov"]}
     added = {"family": "binomial", "terms": terms, "df": {"most": None, "forms": False}}
@@ -190,6 +195,13 @@ def _model(manifest: dict[str, Any], archive: Archive) -> Model:
 def _df(entry: dict[str, Any], archive: Archive, root: Floats | None) -> DegreesOfFreedom:
     most = math.inf if entry["most"] is None else float(entry["most"])
     require_valid(most > 0, "df")
+    if root is not None and entry["forms"] == "sandwich":
+        k = root.shape[1]
+        shares, back = (
+            archive.floats("df/satterthwaite", None, k, k),
+            archive.floats("df/to_model", k, k),
+        )
+        return SandwichDegreesOfFreedom(most, shares, to_model=back)
     if root is None or not entry["forms"]:
         return DegreesOfFreedom(most)
     k, levels = root.shape[1], archive.floats("df/levels", None, low=0.0)
@@ -207,7 +219,11 @@ def _info(saved: dict[str, Any]) -> Info:
     require_valid(0 < info.n_obs < 2**63, "n_obs")
     require_valid(all(isinstance(note, str) for note in info.notes), "a note")
     require_valid(all(type(count) is int for count in info.dropped.values()), "dropped")
-    require_valid(all(isinstance(v, str | int | float) for v in info.options.values()), "an option")
+    for value in info.options.values():
+        parts = (
+            value.values() if isinstance(value, dict) else value if type(value) is list else [value]
+        )
+        require_valid(all(isinstance(part, str | int | float) for part in parts), "an option")
     loglik, error = _number(info.loglik), _number(info.integration_error)
     return dataclasses.replace(
         info, loglik=loglik, integration_error=error, notes=tuple(info.notes)

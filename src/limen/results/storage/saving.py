@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from limen._version import __version__
 from limen.errors import LimenError
+from limen.estimation.sandwich import SandwichDegreesOfFreedom
 from limen.io import check_output, write_atomically
 from limen.results.storage.archive import FORMAT, VERSION, write_archive
 from limen.results.storage.digest import without_hashes
@@ -62,6 +63,9 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
     if fit.df.unadjusted is not None:
         for name in ("satterthwaite", "bounds", "levels", "unadjusted"):
             arrays[f"df/{name}"] = getattr(fit.df, name)
+    if isinstance(fit.df, SandwichDegreesOfFreedom):
+        manifest["df"] = {"most": fit.df.most, "forms": "sandwich"}
+        arrays["df/satterthwaite"], arrays["df/to_model"] = fit.df.satterthwaite, fit.df.to_model
     if data and fit.settings.penalty:
         arrays["penalised_effects"] = fit.settings.penalty.effects
     if root is not None:
