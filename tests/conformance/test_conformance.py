@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from conformance.cases import CASES
 from conformance.new_terms import NEW_KINDS
+from limen.integration.quadrature.rule import Rule
 from matplotlib.figure import Figure
 from scipy import special
 from studies import INVERSE_LINKS
@@ -17,7 +18,6 @@ from limen.formula import build_design
 from limen.integration.choice import SOLVERS, choose_integrator
 from limen.integration.problem import Problem
 from limen.integration.propagation.plain import Propagation
-from limen.integration.quadrature.rule import Rule
 from limen.terms import KINDS
 
 every_case = pytest.mark.parametrize("name", CASES)

@@ -130,7 +130,7 @@ def test_weights_stand_for_copies(ohio):
     assert counted.tables["clusters"]["n"].eq(4).all()
     assert not counted.checks["flagged"].any()
     survey = limen.fit(formula, ohio.assign(w=2), cluster_weights="w", weight_type="sampling")
-    assert set(limen.diagnose(survey).skipped) == set(CHECKS)
+    assert "link" not in limen.diagnose(survey).skipped
 
 
 def test_residuals_are_uniform_and_keep_their_rows():
