@@ -222,11 +222,13 @@ def test_bootstrap_goes_through_the_same_estimands():
     data, fit = fitted()
     noise = np.random.default_rng(0).normal(size=(200, fit.covariance_root.shape[1]))
     refits = Bootstrap({"term": fit.model.names})
-    refits.parameters = fit.parameters + noise @ fit.covariance_root.T
+    refits.parameters = refits.draws = fit.parameters + noise @ fit.covariance_root.T
     refits.fitted = fit.parameters
     draws = [dataclasses.replace(fit, parameters=p).predict().mean() for p in refits.parameters]
     row = limen.avg_predictions(fit, interval=refits).iloc[0]
-    np.testing.assert_allclose([row.conf_low, row.conf_high], np.quantile(draws, [0.025, 0.975]))
+    np.testing.assert_allclose(
+        [row.conf_low, row.conf_high], np.quantile(draws, [0.025, 0.975], method="weibull")
+    )
     for analysis, options in [
         (limen.avg_slopes, {}),
         (limen.icc, {}),

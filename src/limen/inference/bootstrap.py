@@ -15,7 +15,9 @@ from limen._numerics.arrays import Floats
 from limen._numerics.seeds import generator
 from limen.errors import LimenError, require_choice, warn
 from limen.estimation.degrees_of_freedom import quantile
+from limen.inference.pivots import Pivots
 from limen.inference.resampling import NewClusters, NewResponses, Refit, run
+from limen.inference.studentised import Refits
 from limen.results.fit import Fit, require_fit
 
 
@@ -26,20 +28,23 @@ class Bootstrap(pd.DataFrame):
     ----------
     parameters : array
         One row for each refit that succeeded, laid out as `Fit.parameters`.
+    draws : array
+        The same after correction for bias and studentising. Intervals are their percentiles.
     fitted : array
         The parameters of the model that was resampled.
     n_failed : int
         Refits that gave no estimate.
     """
 
-    _metadata: ClassVar[list[str]] = ["parameters", "fitted", "n_failed"]  # type: ignore[misc]
+    _metadata: ClassVar[list[str]] = ["parameters", "draws", "fitted", "n_failed"]  # type: ignore[misc]
     parameters: Floats
+    draws: Floats
     fitted: Floats
     n_failed: int
 
     @property
-    def refits(self) -> Floats:
-        return self.parameters
+    def refits(self) -> Refits:
+        return Refits(self.parameters, self.draws)
 
 
 def bootstrap(
@@ -52,7 +57,7 @@ def bootstrap(
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> Bootstrap:
-    """Refit the model to `n` new samples, for standard errors and percentile intervals.
+    """Refit the model to `n` new samples, for standard errors and studentised intervals.
 
     Parameters
     ----------
@@ -73,7 +78,8 @@ def bootstrap(
     Returns
     -------
     Bootstrap
-        A frame with `term`, `estimate` (the fit's own), `std_error`, `conf_low` and `conf_high`.
+        A frame with `term`, `estimate` (the fit's own), `std_error`, `conf_low`, `conf_high`
+        and `df`, which is NaN.
 
     Examples
     --------
@@ -90,7 +96,7 @@ def bootstrap(
         raise LimenError(f"n is {n!r}; it must be a whole number of refits, at least 2.")
     if n_jobs is not None and (not _is_whole(n_jobs) or n_jobs == 0):
         raise LimenError(f"n_jobs is {n_jobs!r}; give a number of workers, or -1 for every core.")
-    memory.require(n * (200 + 24 * len(fit.parameters)), f"{n:,} refits", "Ask for fewer.")
+    memory.require(n * (600 + 64 * len(fit.parameters)), f"{n:,} refits", "Ask for fewer.")
     refit, found = _plan(fit, kind, seed), []
     failures: Counter[str] = Counter()
     with status.showing(progress):
@@ -106,9 +112,12 @@ def bootstrap(
         if len(found) < 2:
             raise LimenError(f"{message} Simplify the model, or fit it with penalty=True.")
         warn(f"{message} They are left out, which may make the intervals too narrow.")
-    draws = np.array(found)
+    draws = parameters = np.array([errors.parameters for errors in found])
+    if not fit.model.mixing:  # a distribution's shape has no pivot, and is tied to the rest
+        draws = refit.pivots.draws(fit.model, fit.require_estimate(), found, kind == "cluster")
     result = Bootstrap(_table(fit, draws, conf_level))
-    result.parameters, result.fitted, result.n_failed = draws, fit.parameters, failures.total()
+    result.parameters, result.draws = parameters, draws
+    result.fitted, result.n_failed = fit.parameters, failures.total()
     return result
 
 
@@ -124,13 +133,17 @@ def _plan(fit: Fit, kind: str, seed: Any) -> Refit:
         raise LimenError("These data do not determine every coefficient, so cannot be refitted.")
     # Refits keep the fit's integrator, though a new sample might tip the automatic choice.
     settings = replace(fit.settings, method=found.integrator.name)
+    # Maximum likelihood understates the variances, so new data come from the adjusted maximum.
+    adjusted = found if fit.model.mixing or fit.info.imported else fit.adjusted
+    truth = adjusted.theta if kind == "parametric" else found.theta
+    pivots = Pivots.of(found, truth, getattr(adjusted.objective, "covariance", None))
     draw: NewResponses | NewClusters
     if kind == "parametric":
-        draw = NewResponses.of(problem, fit.model, fit.parameters)
+        draw = NewResponses.of(problem, fit.model, problem.reported(truth))
     else:
         draw = NewClusters.of(problem, by_weight=settings.method != "propagation")
     vague = min(3 * float(np.linalg.norm(found.root[: problem.rank])), 3.0)
-    return Refit(draw, entropy, found.start_nearby(), settings, vague)
+    return Refit(draw, entropy, found.start_nearby(), settings, pivots, vague)
 
 
 def _table(fit: Fit, draws: Floats, conf_level: float) -> pd.DataFrame:
@@ -147,5 +160,6 @@ def _table(fit: Fit, draws: Floats, conf_level: float) -> pd.DataFrame:
         rows.append((spread, values[k - 1], values[-k]))
     table = pd.DataFrame(rows, columns=["std_error", "conf_low", "conf_high"], dtype=float)
     table.insert(0, "estimate", fit.model.reportable(fit.parameters))
+    table["df"] = np.nan  # the refits take the place of a t distribution
     table.insert(0, "term", fit.model.names)
     return table

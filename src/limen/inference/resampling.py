@@ -15,6 +15,7 @@ from limen._numerics.threads import thread_count
 from limen.errors import IdentificationError, SeparationError
 from limen.estimation.maximum_likelihood import Settings, refit
 from limen.estimation.start import starting_values
+from limen.inference.pivots import Errors, Pivots
 from limen.integration.clusters import Clusters, relabel, write_out
 from limen.integration.problem import Problem
 from limen.model.specification import Model
@@ -79,14 +80,15 @@ class Refit:
     entropy: int
     start: Floats
     settings: Settings
+    pivots: Pivots
     vague: float  # a standard error of the working coefficients that suggests separation
 
-    def __call__(self, indices: range) -> list[Floats | str]:
+    def __call__(self, indices: range) -> list[Errors | str]:
         with progress.showing(False):
             return [self._one(i) for i in indices]
 
-    def _one(self, i: int) -> Floats | str:
-        """The reported parameters, or why there are none."""
+    def _one(self, i: int) -> Errors | str:
+        """The refit, or why there is none."""
         problem = self.draw(np.random.default_rng([i, self.entropy]))
         try:
             found = refit(self.settings.objective(problem), self.start)
@@ -98,12 +100,10 @@ class Refit:
             return "a variance was infinite or not identified"
         except np.linalg.LinAlgError:
             return "the optimiser did not converge"
-        return (
-            problem.reported(found.theta) if found.converged else "the optimiser did not converge"
-        )
+        return self.pivots.errors(found) if found.converged else "the optimiser did not converge"
 
 
-def run(plan: Refit, n: int, n_jobs: int | None) -> Iterator[Floats | str]:
+def run(plan: Refit, n: int, n_jobs: int | None) -> Iterator[Errors | str]:
     """The outcomes of `n` refits, in order."""
     import joblib
     from joblib.parallel import LokyBackend, get_active_backend

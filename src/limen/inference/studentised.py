@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,11 +15,19 @@ if TYPE_CHECKING:
     from limen.inference.delta import Estimand
 
 
-Refits = Floats
+@dataclass(frozen=True, eq=False)
+class Refits:
+    """Each refit's `parameters`, and its draw from their confidence distribution."""
+
+    parameters: Floats
+    draws: Floats
+
+    def __len__(self) -> int:
+        return len(self.draws)
 
 
 def bootstrap_table(
-    fit: Fit, estimand: Estimand, refits: Floats, level: float, threshold: float | None
+    fit: Fit, estimand: Estimand, refits: Refits, level: float, threshold: float | None
 ) -> dict[str, Floats]:
     runs = list(estimand(fit.parameters, None))
     found = runs[0].stack(runs)
@@ -26,13 +35,14 @@ def bootstrap_table(
     what = f"A bootstrap of {len(estimate):,} estimates"
     memory.require(32 * len(refits) * len(estimate), what, 'Use interval="delta".')
     draws = np.array(
-        [np.concatenate([run.value for run in estimand(refit, None)]) for refit in refits]
+        [np.concatenate([run.value for run in estimand(refit, None)]) for refit in refits.draws]
     )
     # A refit may leave a quantity undefined, as a variance of zero leaves the field correlation.
     draws[:, np.isnan(estimate) | np.isnan(draws).all(axis=0)] = np.inf
     usable = np.where(np.isinf(draws).all(axis=0), np.nan, 1.0)
     percentile = np.nanquantile if np.isnan(draws).any() else np.quantile
-    low, high = percentile(draws, 0.5 + np.array([-0.5, 0.5]) * level, axis=0) * usable
+    ends = 0.5 + np.array([-0.5, 0.5]) * level
+    low, high = percentile(draws, ends, axis=0, method="weibull") * usable
     std_error = np.nanstd(np.nan_to_num(draws, nan=np.nan), axis=0, ddof=1) * usable
     table = {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
     if scale.null is not None:
@@ -44,11 +54,11 @@ def bootstrap_table(
     return {**table, "df": np.full(len(estimate), np.nan)}
 
 
-def bootstrap_rescaling(fit: Fit, draws: Floats) -> Floats | None:
-    """What to multiply the fit's root by to get the draws' covariance, within the root's span."""
+def bootstrap_rescaling(fit: Fit, refits: Refits) -> Floats | None:
+    """What to multiply the fit's root by to get the refits' covariance, within the root's span."""
     if fit.covariance_root is None:
         return None
-    free = fit.std_errors > 0
+    draws, free = refits.parameters, fit.std_errors > 0
     unit = fit.std_errors[free, None]
     away = np.nan_to_num(draws - draws.mean(axis=0), posinf=0.0, neginf=0.0)[:, free].T / unit
     standard = np.linalg.lstsq(fit.covariance_root[free] / unit, away, rcond=None)[0]
