@@ -60,7 +60,7 @@ def _binnings(data: Replicates) -> dict[str, tuple[Ints, Floats, list[str]]]:
     count = int(np.clip(data.sample.trials.sum() // _BIN_SIZE, *_BIN_COUNTS))
     found = {OVERALL: _ranges(data.probability.round(12), count)}
     for name, variable in data.fit.model.schema.variables.items():
-        if not ACTIVE_ROLES & set(variable.roles):
+        if not ACTIVE_ROLES & set(variable.roles) or (data.lag and name == data.lag.name):
             continue
         column = frame[name].iloc[data.source]
         if variable.kind != "factor" and pd.api.types.is_numeric_dtype(column):

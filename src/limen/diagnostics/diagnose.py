@@ -75,12 +75,15 @@ class Diagnosis:
         `residual`: the randomised quantile of the response among its simulations. Under the
         model each is uniform on (0, 1), though those of one cluster are correlated. Empty if
         the weights do not allow simulation.
+    lagged_outcome : str or None
+        The column that was recognised as the previous outcome, and simulated with the outcomes.
     """
 
     checks: pd.DataFrame
     skipped: dict[str, str]
     tables: dict[str, pd.DataFrame]
     residuals: pd.DataFrame
+    lagged_outcome: str | None = None
 
     def summary(self) -> Summary:
         """The checks, for a terminal or a notebook."""
@@ -91,6 +94,11 @@ class Diagnosis:
             notes.append(f"{check}: {message}")
         rows += [[check, "does not apply", "-"] for check in self.skipped]
         notes += [f"{check}: {reason}" for check, reason in self.skipped.items()]
+        if self.lagged_outcome:
+            notes.append(
+                f"{self.lagged_outcome} was recognised as the previous outcome. It is simulated "
+                "with the outcomes, and is not checked as a covariate."
+            )
         section = Section("Checks of the assumptions", ["check", "result", "p"], rows, 2)
         return Summary([section], [*notes, CAUTION])
 
@@ -144,7 +152,8 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
     rows = [(name, found.p_value, found.flagged, found.message) for name, found in findings.items()]
     checks = pd.DataFrame(rows, columns=["check", "p_value", "flagged", "message"])
     tables = {name: table for found in findings.values() for name, table in found.tables.items()}
-    return Diagnosis(checks.astype({"p_value": float, "flagged": bool}), reasons, tables, residuals)
+    checks, lag = checks.astype({"p_value": float, "flagged": bool}), fit.lagged_outcome
+    return Diagnosis(checks, reasons, tables, residuals, lag.name if lag else None)
 
 
 def require_data(fit: Fit, function: str) -> None:

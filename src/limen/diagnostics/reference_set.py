@@ -155,7 +155,18 @@ class ReferenceSet:
         counts = [ClusterCounts.of(data, t, cluster) for t, cluster in found.items()]
         variances = [each.total(each.hermite[:, 1:2]) for each in counts]
         finest = max(counts, key=lambda each: len(each.trials), default=None)
-        return cls(data, counts, np.vstack([_coefficient_scores(data, finest), *variances]))
+        scores = [_coefficient_scores(data, finest), *variances, *_lag_score(data)]
+        return cls(data, counts, np.vstack(scores))
+
+
+def _lag_score(data: Replicates) -> list[Floats]:
+    """The previous outcome's coefficient is fitted to the products of successive residuals."""
+    if data.lag is None:
+        return []
+    p, linked, previous = data.probability, data.lag.linked, data.lag.previous
+    both = data.events & data.events[previous]
+    single = p[previous] * linked + np.bincount(previous, p * linked, len(p))
+    return [both[linked].sum(axis=0) - data.weighted(single[:, None])[0]]
 
 
 def _coefficient_scores(data: Replicates, counts: ClusterCounts | None) -> Floats:

@@ -14,6 +14,7 @@ from limen.diagnostics.significance import DoesNotApply, refuse_sampling_weights
 from limen.formula import Sample, TermRows
 from limen.integration.clusters import write_out
 from limen.model import prediction
+from limen.model.dynamic import LaggedOutcome
 from limen.results.fit import Fit
 
 _CELLS = 4_000_000  # rows times data sets that are held as floats at once
@@ -27,7 +28,8 @@ class Replicates:
     """`events` has a column for each data set, the observed one first.
 
     `sample` has no weights: its row `i` is the fitted row `source[i]`, merged with its like or
-    repeated as the weights say.
+    repeated as the weights say. With a `lag`, its rows hold the previous outcome's expectation, so
+    that no statistic treats the observed data set differently from the others.
     """
 
     fit: Fit
@@ -35,11 +37,12 @@ class Replicates:
     source: Ints
     events: NDArray[np.unsignedinteger]
     rng: np.random.Generator
+    lag: LaggedOutcome | None
 
     @classmethod
     def of(cls, fit: Fit, rng: np.random.Generator) -> Replicates:
         sample, source = unweighted(fit.require_design().sample)
-        n = len(sample)
+        n, lag = len(sample), fit.lagged_outcome and fit.lagged_outcome.repeated(sample, source)
         count = next(count for most, count in _DATA_SETS.items() if n <= most)
         kind = np.min_scalar_type(int(sample.trials.max()))
         memory.require((kind.itemsize + 4) * n * count, f"Checking {n:,} rows", _REMEDY)
@@ -47,12 +50,16 @@ class Replicates:
         events[:, 0] = sample.successes
         for first in range(1, count, step):
             part = events[:, first : first + step]
-            part.T[:] = fit.model.simulate(fit.parameters, sample, part.shape[1], rng)
-        return cls(fit, sample, source, events, rng)
+            part.T[:] = (lag or fit.model).simulate(fit.parameters, sample, part.shape[1], rng)
+        if lag:
+            sample = replace(sample, rows=lag.rows_after(sample, events.mean(axis=1)))
+        return cls(fit, sample, source, events, rng, lag)
 
     @cached_property
     def probability(self) -> Floats:
         """Each row's population probability."""
+        if self.lag:  # averaged over the earlier outcomes too
+            return (self.events.sum(axis=1) + 0.5) / (self.events.shape[1] + 1)
         fit, rows = self.fit, self.sample.rows
         mixture = fit.random_part(rows, "population")
         chance = prediction.probability(fit.model, fit.parameters, rows, mixture)

@@ -135,11 +135,13 @@ def _plan(fit: Fit, kind: str, seed: Any) -> Refit:
     settings = replace(fit.settings, method=found.integrator.name)
     # Maximum likelihood understates the variances, so new data come from the adjusted maximum.
     adjusted = found if fit.model.mixing or fit.info.imported else fit.adjusted
-    truth = adjusted.theta if kind == "parametric" else found.theta
+    # A field's may lie far out on the ridge along which its variance and range grow together.
+    field = any(term.axes and not term.markov for term in problem.terms)
+    truth = adjusted.theta if kind == "parametric" and not field else found.theta
     pivots = Pivots.of(found, truth, getattr(adjusted.objective, "covariance", None))
     draw: NewResponses | NewClusters
     if kind == "parametric":
-        draw = NewResponses.of(problem, fit.model, problem.reported(truth))
+        draw = NewResponses.of(problem, fit.model, problem.reported(truth), fit.lagged_outcome)
     else:
         draw = NewClusters.of(problem, by_weight=settings.method != "propagation")
     vague = min(3 * float(np.linalg.norm(found.root[: problem.rank])), 3.0)

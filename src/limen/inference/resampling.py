@@ -12,12 +12,13 @@ import numpy as np
 from limen._numerics import progress
 from limen._numerics.arrays import Floats
 from limen._numerics.threads import thread_count
-from limen.errors import IdentificationError, SeparationError
+from limen.errors import IdentificationError, LimenError, SeparationError
 from limen.estimation.maximum_likelihood import Settings, refit
 from limen.estimation.start import starting_values
 from limen.inference.pivots import Errors, Pivots
 from limen.integration.clusters import Clusters, relabel, write_out
 from limen.integration.problem import Problem
+from limen.model.dynamic import LaggedOutcome
 from limen.model.specification import Model
 
 _WORTH_WORKERS = 8.0  # seconds of work left, against about two to start them
@@ -31,19 +32,30 @@ class NewResponses:
     problem: Problem
     model: Model
     parameters: Floats
+    lag: LaggedOutcome | None
 
     @classmethod
-    def of(cls, problem: Problem, model: Model, parameters: Floats) -> NewResponses:
+    def of(
+        cls, problem: Problem, model: Model, parameters: Floats, lag: LaggedOutcome | None
+    ) -> NewResponses:
+        if problem.sample.sampling and problem.sample.weights is not None:
+            raise LimenError(
+                'kind="parametric" simulates no survey design, so it cannot honour sampling '
+                'weights on rows. Use kind="cluster", and pass its result as interval=.'
+            )
         # Copies of a cluster or a row have outcomes of their own.
-        sample = write_out(problem.sample, 'Use kind="cluster".')[0]
-        if sample.weights is not None and not sample.sampling:
+        sample, source = write_out(problem.sample, 'Use kind="cluster".')
+        if sample.weights is not None:
             sample = replace(sample, trials=sample.weighted_trials, weights=None)
-        return cls(problem.with_sample(sample), model, parameters)
+        return cls(
+            problem.with_sample(sample), model, parameters, lag and lag.repeated(sample, source)
+        )
 
     def __call__(self, rng: np.random.Generator) -> Problem:
         sample = self.problem.sample
-        events = self.model.simulate(self.parameters, replace(sample, weights=None), 1, rng)
-        return self.problem.with_sample(replace(sample, successes=events[0].astype(float)))
+        events = (self.lag or self.model).simulate(self.parameters, sample, 1, rng)[0].astype(float)
+        rows = self.lag.rows_after(sample, events) if self.lag else sample.rows
+        return self.problem.with_sample(replace(sample, rows=rows, successes=events))
 
 
 @dataclass(frozen=True)

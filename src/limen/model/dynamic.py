@@ -31,6 +31,7 @@ class LaggedOutcome:
     follows a gap, is its own `previous` and keeps its value. `flipped` has the rows as they would
     be had each previous outcome been the other one."""
 
+    model: Model
     name: str
     previous: Ints
     flipped: Rows
@@ -44,20 +45,20 @@ class LaggedOutcome:
         return (self.flipped.fixed != sample.rows.fixed).any(axis=0)
 
     def repeated(self, sample: Sample, source: Ints) -> LaggedOutcome:
-        """The same for a sample of copies of whole clusters, whose rows repeat those at `source`."""
+        """The same for copies of whole clusters, whose rows repeat those at `source`."""
         order = np.argsort(source, kind="stable")
         first = np.searchsorted(source[order], np.arange(len(self.previous)))
         previous = order[first[self.previous[source]] + np.argsort(order) - first[source]]
         rows = self.flipped[source]
         pairs = zip(sample.rows.terms, rows.terms, strict=True)
         terms = tuple(TermRows(new.codes, old.values) for new, old in pairs)
-        return LaggedOutcome(self.name, previous, replace(rows, terms=terms))
+        return replace(self, previous=previous, flipped=replace(rows, terms=terms))
 
     def simulate(
-        self, model: Model, parameters: Floats, sample: Sample, n: int, rng: np.random.Generator
+        self, parameters: Floats, sample: Sample, n: int, rng: np.random.Generator
     ) -> Ints:
         """As `Model.simulate`, with each outcome following from the simulated one before it."""
-        observed, previous = sample.successes > 0, self.previous
+        model, observed, previous = self.model, sample.successes > 0, self.previous
         # Whether each outcome differs from the observed one if the one before does not, or does.
         # One random stream gives both the same random effects.
         kept = model.simulate(parameters, sample, n, copy.deepcopy(rng)) != observed
@@ -80,7 +81,7 @@ class LaggedOutcome:
         return Rows(rows.fixed + share * (flipped.fixed - rows.fixed), offset, terms)
 
 
-def find_lagged_outcome(design: Design) -> LaggedOutcome | None:
+def find_lagged_outcome(model: Model, design: Design) -> LaggedOutcome | None:
     """The two-valued column, if any, that repeats the outcome before it in some order of time."""
     sample, variables = design.sample, design.schema.variables
     names = [
@@ -88,7 +89,8 @@ def find_lagged_outcome(design: Design) -> LaggedOutcome | None:
         for name, own in variables.items()
         if (len(own.values) == 2 or len(own.levels) == 2) and {"fixed", "slope"} & set(own.roles)
     ]
-    tallied = sample.weights is not None and not sample.sampling
+    copied = sample.cluster_weights is not None and not sample.rows.terms
+    tallied = (sample.weights is not None or copied) and not sample.sampling
     if not names or not sample.has_response or tallied or sample.trials.max() > 1:
         return None
     outcome = sample.successes > 0
@@ -101,8 +103,8 @@ def find_lagged_outcome(design: Design) -> LaggedOutcome | None:
                 for name in names:
                     if _links(screened[name], outcome[some], *pairs) is None:
                         continue
-                    if lag := _confirm(design, name, group, time(np.arange(len(group)))):
-                        return lag
+                    if found := _confirm(design, name, group, time(np.arange(len(group)))):
+                        return LaggedOutcome(model, name, *found)
     return None
 
 
@@ -148,7 +150,7 @@ def _links(column: Bools, outcome: Bools, before: Ints, after: Ints, step: Float
     return None
 
 
-def _confirm(design: Design, name: str, group: Ints, time: pd.Series) -> LaggedOutcome | None:
+def _confirm(design: Design, name: str, group: Ints, time: pd.Series) -> tuple[Ints, Rows] | None:
     column, outcome = design.data[name], design.sample.successes > 0
     first = _is_first_value(column)
     for before, after, step in _successive(group, time):
@@ -161,5 +163,5 @@ def _confirm(design: Design, name: str, group: Ints, time: pd.Series) -> LaggedO
             previous, other = np.arange(len(group)), np.arange(len(group))
             previous[after], other[after] = before, np.where(first[after], first.argmin(), 0)
             frame = design.data.assign(**{name: column.take(other).set_axis(column.index)})
-            return LaggedOutcome(name, previous, design.schema.encode(frame))
+            return previous, design.schema.encode(frame)
     return None

@@ -27,6 +27,7 @@ from limen.integration.clusters import rescaled
 from limen.integration.problem import Problem
 from limen.io import read_table
 from limen.model import prediction
+from limen.model.dynamic import LaggedOutcome, find_lagged_outcome
 from limen.model.specification import Model
 from limen.posterior import Posterior, RowMixtures
 from limen.results import tables
@@ -226,6 +227,11 @@ class Fit:
         return tuple(found.integrator.posterior_sensitivity(found.theta, found.root))
 
     @cached_property
+    def lagged_outcome(self) -> LaggedOutcome | None:
+        """The column that holds the previous outcome, if the model is dynamic."""
+        return find_lagged_outcome(self.model, self.require_design())
+
+    @cached_property
     def digest(self) -> Digest:
         """What tells whether another model was fitted to the same outcomes."""
         return self.stored.digest or digest(self.require_design())
@@ -326,7 +332,8 @@ class Fit:
         """Draw `n` new responses for the fitted rows, each with new random effects.
 
         Returns an array of shape `(n, rows)`: 0 or 1, or the number of events in a row with
-        binomial counts or a frequency weight.
+        binomial counts or a frequency weight. A column that holds the previous outcome follows
+        the new responses.
 
         Examples
         --------
@@ -338,7 +345,8 @@ class Fit:
             raise LimenError(f"n is {n!r}; it must be a whole number of simulations, at least 1.")
         sample = self.require_design().sample
         memory.require(40 * n * len(sample), f"{n:,} simulations", "Ask for fewer at a time.")
-        return self.model.simulate(self.parameters, sample, n, generator(seed))
+        model = self.lagged_outcome or self.model
+        return model.simulate(self.parameters, sample, n, generator(seed))
 
     def save(self, path: str | os.PathLike[str], data: bool = False, groups: bool = False) -> None:
         """Write the model to a file that `limen.load` reads.
