@@ -29,9 +29,7 @@ class DoesNotApply(Exception):
 def refuse_sampling_weights(sample: Sample) -> None:
     """The model describes the population, so it cannot simulate a sample that weights correct."""
     if sample.sampling:
-        raise DoesNotApply(
-            "Under sampling weights the model cannot simulate the sample."
-        )
+        raise DoesNotApply("Under sampling weights the model cannot simulate the sample.")
 
 
 @dataclass(frozen=True)
