@@ -15,6 +15,11 @@ from limen.errors import require_choice
 from limen.families.average_loops import cloglog_average, logit_average, probit_average
 from limen.families.outcome_loops import CLOGLOG, LOGIT, PROBIT
 
+# An interval with less than this share of its tail would lose a digit as a difference of tails.
+# The density is nearly flat across it; five Gauss-Legendre nodes agree with mpmath to 13 digits.
+_NARROW = 0.125
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+
 
 @dataclass(frozen=True)
 class Link:
@@ -85,6 +90,32 @@ class Link:
         """
         average, _, *derivatives = self.average_tails(eta, variance, order)
         return average, *derivatives
+
+    def average_between(
+        self, eta: ArrayLike, variance: ArrayLike, low: ArrayLike, high: ArrayLike, order: int = 0
+    ) -> tuple[Floats, ...]:
+        """The probability of the category between two thresholds, which may be infinite.
+
+        This is `E F(eta + U - low) - E F(eta + U - high)`, with small relative error however
+        narrow or remote the category. Its first `order` (up to 2) derivatives in `eta` follow.
+        """
+        eta, variance, low, high = np.broadcast_arrays(eta, variance, low, high)
+        cuts = np.array([low, high], dtype=np.float64)
+        with np.errstate(invalid="ignore"):  # an open end stays open at an infinite eta
+            ends = np.where(np.isinf(cuts) & np.isinf(eta), -cuts, eta - cuts)
+        above, below, *slopes = self.average_tails(ends, variance, order)
+        tail = np.minimum(above[0], below[1])
+        out = np.array(
+            [tail - np.where(above[0] < below[1], above[1], below[0])]
+            + [slope[0] - slope[1] for slope in slopes]
+        )
+        narrow = (out[0] < _NARROW * tail) & np.isfinite(ends).all(0)
+        if narrow.any():
+            half = 0.5 * (high[narrow] - low[narrow])
+            nodes = ends[0, narrow] - half * (1.0 + _NODES[:, None])
+            _, *densities = self.average_derivatives(nodes, variance[narrow], order + 1)
+            out[:, narrow] = half * (_WEIGHTS @ np.array(densities))
+        return tuple(out)
 
     def quantile_of_tails(self, p: ArrayLike, complement: ArrayLike) -> Floats:
         """The quantile of `p`, taken from whichever of `p` and `1 - p` holds more digits."""

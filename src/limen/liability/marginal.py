@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from limen._numerics.arrays import Floats
+from limen.errors import LimenError
 from limen.families import Link, get_link
 from limen.families.outcome_loops import log_probabilities
 from limen.liability import arguments
@@ -19,8 +20,10 @@ def marginal_probability(
     variance: ArrayLike | None = None,
     sd: ArrayLike | None = None,
     link: str | Link = "probit",
+    thresholds: ArrayLike | None = None,
+    cumulative: bool = False,
 ) -> Numbers:
-    """The probability of an event, averaged over a normal random effect.
+    """The probability of an event or of each category, averaged over a normal random effect.
 
     Parameters
     ----------
@@ -29,20 +32,37 @@ def marginal_probability(
     variance, sd : array_like
         The spread of the random effect. Give exactly one.
     link : {"probit", "logit", "cloglog"}
+    thresholds : array_like, shape (..., categories - 1), optional
+        The increasing `c_k` of an ordered outcome with `P(Y > k | U) = F(eta + U - c_k)`.
+    cumulative : bool
+        With `thresholds`, give `P(Y > k)` for each threshold.
 
     Returns
     -------
     float or ndarray
-        `E F(eta + U)`. Under probit this is `Phi(eta / sqrt(1 + variance))`.
+        `E F(eta + U)`. Under probit this is `Phi(eta / sqrt(1 + variance))`. With
+        `thresholds`, a new last axis runs over the categories, from the lowest.
 
     Examples
     --------
     >>> round(marginal_probability(0.8, variance=0.36), 4)
     0.7536
+    >>> marginal_probability(0.8, variance=0.36, thresholds=[0, 1.5]).round(4)
+    array([0.2464, 0.4795, 0.2742])
     """
     eta, variance = arguments.numbers("eta", eta), arguments.spread(variance, sd)
     arguments.require_shapes(eta=eta, variance=variance)
-    return arguments.result(get_link(link).average(eta, variance))
+    link = get_link(link)
+    if thresholds is None:
+        if cumulative:
+            raise LimenError("cumulative=True is for an ordered outcome; give its thresholds=.")
+        return arguments.result(link.average(eta, variance))
+    cuts = _padded_thresholds(thresholds)
+    arguments.require_shapes(eta=eta, variance=variance, **{"thresholds[..., 0]": cuts[..., 0]})
+    eta, variance = eta[..., None], variance[..., None]
+    if cumulative:
+        return link.average(eta - cuts[..., 1:-1], variance)
+    return link.average_between(eta, variance, cuts[..., :-1], cuts[..., 1:])[0]
 
 
 def marginal_predictor(
@@ -93,6 +113,22 @@ def conditional_predictor(
     p, variance = arguments.probability("probability", probability), arguments.spread(variance, sd)
     arguments.require_shapes(probability=p, variance=variance)
     return arguments.result(get_link(link).inverse_average(p, variance))
+
+
+def _padded_thresholds(thresholds: ArrayLike) -> Floats:
+    """Checked thresholds, between the infinite ones that close the outer categories."""
+    cuts = np.atleast_1d(arguments.numbers("thresholds", thresholds))
+    if not cuts.shape[-1]:
+        raise LimenError("thresholds is empty; give one fewer than there are categories.")
+    bad = np.isinf(cuts) | (cuts < np.fmax.accumulate(cuts, axis=-1))
+    if bad.any():
+        index, place = arguments.first(bad)
+        raise LimenError(
+            f"thresholds{place} is {cuts[index]:.15g}; thresholds must be finite and in "
+            "increasing order, as the c_k in P(Y > k) = F(eta - c_k)."
+        )
+    end = np.full_like(cuts[..., :1], np.inf)
+    return np.concatenate([-end, cuts, end], axis=-1)
 
 
 def _tail_predictor(link: Link, eta: Floats, variance: Floats) -> Floats:
