@@ -19,7 +19,7 @@ from limen.estimation.identification import explain
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty, prior_sd
 from limen.estimation.sandwich import clusterings, sandwich
-from limen.families import Binomial, Link, get_link
+from limen.families import Link, get_link
 from limen.formula import Design
 from limen.formula.sampling import ways
 from limen.formula.standardised import standardised_effects
@@ -130,7 +130,8 @@ def fit(
     with status.showing(progress):
         design = read_design(formula, data, **reading)
         if prior is not None:
-            settings = Settings(method, solver, Penalty(prior, standardised_effects(design)))
+            effects = standardised_effects(design, design.schema.family(chosen))
+            settings = Settings(method, solver, Penalty(prior, effects))
         vcov = vcov or usual_covariance(design.sample)
         given = {**reading, "distribution": distribution, "vcov": vcov, "method": method}
         given |= {"solver": solver, "penalty": prior}
@@ -173,7 +174,7 @@ def fit_design(
     options: dict[str, Any] | None = None,
 ) -> Fit:
     """Fit a design that is already built. It warns of nothing; see the result's notes."""
-    schema, sample, family = design.schema, design.sample, Binomial(link)
+    schema, sample, family = design.schema, design.sample, design.schema.family(link)
     n, p = sample.rows.fixed.shape
     memory.require(  # about three copies of the design are alive at once
         8 * n * (3 * p + 10),
@@ -202,6 +203,7 @@ def fit_design(
         root, df = sandwich(found, clusters, corrected=vcov == "robust")
         found = replace(found, root=root)
 
+    family.check(sample.rows.fixed, found.problem.reported(found.theta), schema.coefficient_names)
     problem, enclosing = found.problem, enclosing_terms(terms, sample)
     model = Model(schema, family, problem.terms, problem.fixed.null, enclosing)
     info = Info(

@@ -2,7 +2,7 @@
 
 import numpy as np
 from conformance import oracle
-from conformance.oracle import Binomial, Case, intercepts, matern, series, slopes, spatial
+from conformance.oracle import Binomial, Case, Ordered, intercepts, matern, series, slopes, spatial
 
 SITES = {"shape": (50, 2), "family": Binomial(8)}
 PLACE = "(east, north)"
@@ -32,6 +32,13 @@ CASES = {
     "t": non_normal("t", oracle.student, 1.2, 5.0),
     "skew": non_normal("skew", oracle.skew_normal, 1.2, 0.5),
     "mixture": non_normal("mixture", oracle.two_normals, 1.2, 0.3, 0.8),
+    "ordered": Case("", intercepts(), (), "logit", Ordered(), (100, 4), (4, 4)),
+    "ordered intercept": Case("(1 | g)", intercepts("g"), (0.9,), "cloglog", Ordered(), (100, 6)),
+    "ordered slope": Case("(1 + x | g)", slopes, (0.8, 0.5, 0.3), "logit", Ordered(), (100, 8)),
+    "ordered nested": Case("(1 | g/half)", intercepts("g", "g:half"), (0.8, 0.6), "probit", Ordered(), (100, 4)),  # noqa: E501
+    "ordered crossed": Case("(1 | g) + (1 | item)", intercepts("g", "item"), (0.8, 0.6), "logit", Ordered(), (60, 8), (2, 4)),  # noqa: E501
+    "ordered ar1": Case("ar1(t | g)", series("t", lambda lag, rho: rho**lag), (0.9, 0.6), "probit", Ordered(), (200, 6)),  # noqa: E501
+    "ordered field": Case(f"exponential{PLACE}", matern(0.5), (0.9, 0.2), "probit", Ordered(), (50, 8)),  # noqa: E501
     "new, with a range": Case(f"cauchy{PLACE}", spatial(lambda h: 1 / (1 + h * h)), (0.9, 0.12), **SITES),  # noqa: E501
     "new, with a share too": Case(f"nugget{PLACE}", spatial(nugget), (1.0, 0.3, 0.6), shape=(90, 2), family=Binomial(12)),  # noqa: E501
 }

@@ -38,6 +38,24 @@ class Binomial:
 
 
 @dataclass(frozen=True)
+class Ordered:
+    """Four categories: `values` are three thresholds and a slope."""
+
+    truth = (-0.9, 0.1, 0.8, 0.6)
+    name, response = "ordered", "ordered(y, levels=[0, 1, 2, 3])"
+
+    def predictor(self, values, x):
+        return values[3] * x
+
+    def draw(self, values, cdf, eta, rng):
+        return (rng.random(len(eta))[:, None] < cdf(eta[:, None] - values[:3])).sum(axis=1)
+
+    def probability(self, values, cdf, eta, y):
+        cuts = np.array([-40, *values[:3], 40])
+        return cdf(eta - cuts[y]) - cdf(eta - cuts[y + 1])
+
+
+@dataclass(frozen=True)
 class Case:
     """`covariance(data, *values)` is that of the random terms' sum, between all rows.
 
@@ -48,7 +66,7 @@ class Case:
     covariance: Callable | None
     truth: tuple[float, ...]
     link: str = "probit"
-    family: Binomial = field(default_factory=lambda: Binomial(4))
+    family: Binomial | Ordered = field(default_factory=lambda: Binomial(4))
     shape: tuple[int, int] = (60, 4)  # groups, and rows in each
     tiny: tuple[int, int] = (3, 3)  # where no linked rows have more than three dimensions
     masses: Callable | None = None

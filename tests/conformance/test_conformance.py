@@ -7,17 +7,17 @@ import pandas as pd
 import pytest
 from conformance.cases import CASES
 from conformance.new_terms import NEW_KINDS
-from limen.integration.quadrature.rule import Rule
 from matplotlib.figure import Figure
 from scipy import special
 from studies import INVERSE_LINKS
 
 import limen
-from limen.families import FAMILIES
+from limen.families import Family
 from limen.formula import build_design
 from limen.integration.choice import SOLVERS, choose_integrator
 from limen.integration.problem import Problem
 from limen.integration.propagation.plain import Propagation
+from limen.integration.quadrature.trapezoid import Rule
 from limen.terms import KINDS
 
 every_case = pytest.mark.parametrize("name", CASES)
@@ -58,7 +58,7 @@ def assert_same_fit(fit, other, scale=1.0, tolerance=0.02):
 def test_every_family_and_kind_of_term_has_a_case():
     models = [fitted(name)[1].model for name in CASES]
     assert {term.spec.kind for model in models for term in model.terms} == {*KINDS} - {"restated"}
-    assert {model.family.name for model in models} == {*FAMILIES}
+    assert {model.family.name for model in models} == {f.name for f in Family.__subclasses__()}
 
 
 @every_case

@@ -111,7 +111,7 @@ def _involving(formula: Formula, name: str) -> tuple[Formula, frozenset[str]]:
         while more := {v for used in uses if used & linked for v in used} - linked:
             linked |= more
         kept = (term for term, used in zip(formula.fixed, uses, strict=True) if used <= linked)
-        formula = replace(formula, fixed=tuple(kept))
+        formula = replace(formula, fixed=tuple(dict.fromkeys([(), *formula.nominal, *kept])))
     terms = [*formula.fixed, formula.offsets, *(t for part in formula.random for t in part.values)]
     known = set(formula.columns)  # `np.pi` is spelt like a column
     return formula, frozenset(v for term in terms for v in _variables(term) & known) - {name}

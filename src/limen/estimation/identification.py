@@ -122,8 +122,7 @@ def check_outcomes(problem: Problem) -> None:
     """Raise if the outcomes leave a term's variance with no finite maximum."""
     sample = problem.sample
     for term, rows in zip(problem.terms, sample.rows.terms, strict=True):
-        events, trials = (np.bincount(rows.codes, x) for x in (sample.successes, sample.trials))
-        if "Intercept" in term.effects and ((events == 0) | (events >= trials)).all():
+        if "Intercept" in term.effects and not problem.family.varies_within(sample, rows.codes):
             raise IdentificationError(
                 f"The outcome never varies within a level of {term.label!r}, so its variance has "
                 "no finite maximum. Keep one row for each level and fit without this term."
@@ -165,6 +164,7 @@ def _unseen_directions(problem: Problem, outcomes: Floats, count: int) -> Floats
     unseen = _null_space((slope / np.sqrt(totals.prod(axis=0))).T)
     if unseen.size and count == _ROWS[-1]:
         # The thresholds stay put only if the coefficients can follow each row's change of scale.
+        rows = problem.family.informative_rows(problem.sample)
         (variance,), slopes = _covariances(problem, theta, [(rows, rows)])
         design = product(rows.fixed, problem.fixed.basis)
         eta = design @ theta[:p] + rows.offset

@@ -5,6 +5,7 @@ estimates the product of their weights times the covariance of their liabilities
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,19 +29,20 @@ def starting_values(problem: Problem, penalty: Penalty | None) -> Floats:
     if n > 3 * (enough := max(_SEPARATION_ROWS, 40 * problem.rank)):
         # Multiples of the golden ratio spread evenly, and fall in step with no sorted design.
         chosen = (np.arange(enough) * 0.6180339887498949 % 1 * n).astype(np.int64)
-        coefficients, covariance = _fit(problem.subset(np.sort(chosen)), penalty)
+        if problem.family.is_well_observed((some := problem.subset(np.sort(chosen))).sample):
+            coefficients, covariance = _fit(some, penalty)
     if coefficients is None or covariance is not None:
         coefficients, covariance = _fit(problem, penalty)
     if covariance is not None:
         raise Separated(_separating(problem, coefficients, covariance))
     if not problem.random:
         return coefficients
-    centre, unit = _nearest_probit(problem)
-    shares, phi = variance_shares(problem, coefficients, unit**2)
+    binary = replace(problem, sample=problem.family.dichotomised(problem.sample))
+    centre, unit = _nearest_probit(binary)
+    shares, phi = variance_shares(binary, coefficients, unit**2)
     widen = 1 / math.sqrt(1 - shares.sum())
-    constant = problem.fixed.basis.T @ problem.sample.rows.fixed[:: n // _SEPARATION_ROWS + 1].mean(
-        axis=0
-    )
+    spread = problem.sample.subset(np.arange(0, n, n // _SEPARATION_ROWS + 1))
+    constant = problem.fixed.basis.T @ problem.family.informative_rows(spread).fixed.mean(axis=0)
     coefficients, sds = (
         widen * coefficients + (1 - widen) * centre * constant,
         np.sqrt(shares) * unit * widen,
@@ -62,12 +64,14 @@ def _nearest_probit(problem: Problem) -> tuple[float, float]:
 
 def _fit(problem: Problem, penalty: Penalty | None) -> tuple[Floats, Floats | None]:
     """The coefficients and, only if they diverge, their covariance."""
-    objective, beta = Objective(Independent(problem), penalty), np.zeros(problem.rank)
+    objective = Objective(Independent(problem), penalty)
+    beta = problem.fixed.inverse @ problem.family.start(problem.sample)
     if not problem.rank:
         return beta, None
     if problem.sample.rows.offset.any():  # start with the offset cancelled as far as possible
-        whitened = problem.sample.rows.fixed @ problem.fixed.basis
-        beta[:] = np.linalg.lstsq(whitened, -problem.sample.rows.offset)[0]
+        rows = problem.family.informative_rows(problem.sample)
+        cancelled = beta + np.linalg.lstsq(rows.fixed @ problem.fixed.basis, -rows.offset)[0]
+        beta = max(beta, cancelled, key=lambda start: objective(start).value)
     best, step, spread = None, 0 * beta, math.inf
     for _ in range(300):
         trial = objective(beta + step)
@@ -92,7 +96,10 @@ def _fit(problem: Problem, penalty: Penalty | None) -> tuple[Floats, Floats | No
 
 def _separating(problem: Problem, beta: Floats, covariance: Floats) -> list[int]:
     """The columns whose coefficients are running away."""
-    basis, spread = problem.fixed.basis, problem.sample.rows.fixed.std(axis=0)
+    basis, spread = (
+        problem.fixed.basis,
+        problem.family.informative_rows(problem.sample).fixed.std(axis=0),
+    )
     runaway = np.sqrt(np.abs(np.einsum("ja,ab,jb->j", basis, covariance, basis))) * spread
     size = np.abs(basis @ beta) * spread * (runaway > 1e-2 * runaway.max())
     if not size.any():

@@ -2,7 +2,6 @@
 
 from limen.families.family import Binomial, Family
 from limen.families.links import LINKS, Link, get_link
+from limen.families.ordered import Ordered
 
-FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Binomial,)}
-
-__all__ = ["FAMILIES", "LINKS", "Binomial", "Family", "Link", "get_link"]
+__all__ = ["LINKS", "Binomial", "Family", "Link", "Ordered", "get_link"]

@@ -10,32 +10,44 @@ import numpy as np
 from scipy.special import gammaln
 
 from limen._numerics.arrays import Floats, Ints
-from limen.data.sample import Sample
+from limen.data.sample import Rows, Sample
 from limen.errors import LimenError
 from limen.families.links import Link
-from limen.parameters import Parameter
 
 
 class Signs(NamedTuple):
     """Outcomes as the compiled loops take them: so many `times` on one side of a threshold."""
 
     source: Ints  # the sample's row
-    sign: Floats  # +1 above the threshold, -1 below
+    sign: Floats  # +1 above the threshold, -1 below; see `outcome_loops` for between two
     times: Floats | float
+    threshold: Ints | None = None  # if there are several
 
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """The distribution of a row's outcome, given the random terms."""
+    """The distribution of a row's outcome, given the random terms.
+
+    An outcome says which thresholds a liability has passed. A family's own parameters, if it has
+    any, are those thresholds, and they are the first of a model's coefficients.
+    """
 
     link: Link
 
     name: ClassVar[str]
 
     @property
-    def parameters(self) -> tuple[Parameter, ...]:
-        """The family's own. In a model's parameters they follow the coefficients."""
-        return ()
+    def n_thresholds(self) -> int:
+        """How many of the coefficients are the family's."""
+        return 0
+
+    def at_threshold(self, rows: Rows, k: Ints | int) -> Rows:
+        """Coded rows, moved so that their linear predictor is that of passing threshold `k`."""
+        return rows
+
+    def informative_rows(self, sample: Sample) -> Rows:
+        """The rows, at each threshold that their outcomes bear on."""
+        return sample.rows
 
     @abstractmethod
     def outcomes(self, sample: Sample, index: Ints) -> Signs:
@@ -45,13 +57,29 @@ class Family(ABC):
         """The part of each row's log-likelihood that no parameter changes."""
         return 0.0
 
-    @abstractmethod
-    def probabilities(self, eta: Floats, variance: Floats, order: int = 0) -> tuple[Floats, ...]:
-        """The event's probability averaged over a normal `U`, its complement, and its first
-        `order` derivatives in `eta`."""
+    def start(self, sample: Sample) -> Floats:
+        """Coefficients at which every outcome is possible."""
+        return np.zeros(sample.rows.fixed.shape[1])
+
+    def dichotomised(self, sample: Sample) -> Sample:
+        """Yes/no outcomes that keep most of the information, for starting values."""
+        return sample
+
+    def is_well_observed(self, sample: Sample) -> bool:
+        """Whether some rows of larger data say enough about the family's own parameters."""
+        return True
 
     @abstractmethod
-    def simulate(self, eta: Floats, sample: Sample, rng: np.random.Generator) -> Ints:
+    def varies_within(self, sample: Sample, groups: Ints) -> bool:
+        """Whether any group has two different outcomes."""
+
+    def check(self, fixed: Floats, coefficients: Floats, names: tuple[str, ...]) -> None:  # noqa: B027
+        """Refuse coefficients that give some of these rows no distribution."""
+
+    @abstractmethod
+    def simulate(
+        self, eta: Floats, sample: Sample, rng: np.random.Generator, coefficients: Floats
+    ) -> Ints:
         """Outcomes of the sample's rows, one data set for each row of `eta`, which includes `U`."""
 
 
@@ -74,10 +102,13 @@ class Binomial(Family):
             return 0.0
         return gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
 
-    def probabilities(self, eta: Floats, variance: Floats, order: int = 0) -> tuple[Floats, ...]:
-        return self.link.average_tails(eta, variance, order)
+    def varies_within(self, sample: Sample, groups: Ints) -> bool:
+        events, trials = (np.bincount(groups, x) for x in (sample.successes, sample.trials))
+        return bool(((events > 0) & (events < trials)).any())
 
-    def simulate(self, eta: Floats, sample: Sample, rng: np.random.Generator) -> Ints:
+    def simulate(
+        self, eta: Floats, sample: Sample, rng: np.random.Generator, coefficients: Floats
+    ) -> Ints:
         trials, chance = sample.weighted_trials, self.link.cdf(eta)
         if (trials % 1).any():
             raise LimenError("Responses cannot be simulated for weights that are not counts.")

@@ -3,15 +3,25 @@
 An outcome is a `sign`: +1 for an event and -1 for none. Its probability comes back as
 `factor * exp(exponent)` with a factor near one, so that a cluster multiplies its rows together
 without a logarithm and never underflows.
+
+An ordered outcome between two thresholds has the probability `P = F(b) - F(a)`, for predictors
+`b > a` with the designs `x_b` and `x_a`. Its information is
+
+    c_b x_b x_b' + c_a x_a x_a' + f(a) f(b) / P^2 (x_b - x_a) (x_b - x_a)',
+
+where no weight is negative if `f` is log-concave. So it is laid out as three successive rows, with
+the signs `UPPER`, `LOWER` and `WIDTH_TERM`, which all later sums treat as any others.
 """
 
 from limen._numerics.addressing import load_edge, store_edge
 from limen._numerics.arrays import Floats
-from limen._numerics.compile import inline, kernel
-from limen._numerics.lanes import WIDTH, Lanes, maximum, minimum, where
+from limen._numerics.compile import inline, kernel, routine
+from limen._numerics.lanes import WIDTH, Lanes, maximum, minimum, splat, where
 from limen._numerics.special import INV_SQRT_2PI, exp, exp_parts, log, mills_parts, normal_pdf
 
 PROBIT, LOGIT, CLOGLOG = 0, 1, 2
+UPPER, LOWER, WIDTH_TERM = 2.0, -2.0, 0.0
+_CROSSED = 1e-14  # the share of a tail that is left between thresholds that have met or crossed
 
 Outcome = tuple[Lanes, Lanes, Lanes, Lanes]
 
@@ -62,6 +72,38 @@ def outcome(link: int, eta: Lanes, sign: Lanes) -> Outcome:
     if link == LOGIT:
         return _logit(eta, sign)
     return _cloglog(eta, sign)
+
+
+@routine
+def interval(link: int, upper: Lanes, lower: Lanes) -> tuple[Lanes, ...]:
+    """Factor and exponent of `F(upper) - F(lower)`; the slopes of its logarithm at the upper and
+    the lower end; and the curvatures of the three rows."""
+    # Subtract the tail beyond the far end from that beyond the near one, on the rarer side.
+    high = upper + lower > 0.0
+    sign = where(high, -1.0, splat(1.0))
+    factor, exponent, near, near_curvature = outcome(link, where(high, lower, upper), sign)
+    less, power, far, far_curvature = outcome(link, where(high, upper, lower), sign)
+    ratio = minimum(less / factor * exp(minimum(power - exponent, 700.0)), 1.0)
+    left = maximum(1.0 - ratio, _CROSSED)
+    share = where(left > _CROSSED, 1.0 / left, 0.0)
+    at_near, at_far = near * share, -far * ratio * share
+    slope = at_near + at_far
+    c_near = maximum(at_near * (slope - near) + near_curvature * share, 0.0)
+    c_far = maximum(at_far * (slope - far) - far_curvature * ratio * share, 0.0)
+    return (
+        factor * left, exponent, where(high, at_far, at_near), where(high, at_near, at_far),
+        where(high, c_far, c_near), where(high, c_near, c_far), -at_near * at_far,
+    )  # fmt: skip
+
+
+@kernel
+def log_intervals(link: int, upper: Floats, lower: Floats, out: Floats) -> None:
+    """Fill the rows of `out`: each log probability, then `interval`'s slopes and curvatures."""
+    for i in range(0, len(upper), WIDTH):
+        parts = interval(link, load_edge(upper, i), load_edge(lower, i))
+        store_edge(out[0], i, parts[1] + log(parts[0]))
+        for k in range(1, 6):
+            store_edge(out[k], i, parts[k + 1])
 
 
 @kernel

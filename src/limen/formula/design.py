@@ -18,7 +18,13 @@ from limen.errors import DataError, require_choice, suggestion, warn
 from limen.formula.evaluate import Evaluator, Learned
 from limen.formula.parse import Formula, resolve_formula
 from limen.formula.random_terms import Groups, RandomPart, group_column, learn_groups
-from limen.formula.response import Response, is_proportion, read_response
+from limen.formula.response import (
+    Response,
+    is_proportion,
+    listed_categories,
+    read_response,
+    response_parts,
+)
 from limen.formula.sampling import primary_units, ways, weights_by_level
 from limen.formula.schema import Schema, describe_variables, make_rows
 
@@ -151,8 +157,9 @@ def build_design(
         raise DataError("The data have no rows.")
 
     columns = {name: read_column(name, found[name], use) for name, use in uses.items()}
-    if isinstance(labels := columns.get(outcome.value), Labels) and outcome.kind == "column":
-        columns[outcome.value] = without_markers(labels)
+    subject = response_parts(outcome)[0][0]
+    if isinstance(labels := columns.get(subject.value), Labels) and subject.kind == "column":
+        columns[subject.value] = without_markers(labels)
     by_term = cluster_weights if isinstance(cluster_weights, dict) else {}
     given = {"weights": weights, "cluster_weights": None if by_term else cluster_weights}
     given |= {f"cluster_weights[{term!r}]": values for term, values in by_term.items()}
@@ -179,6 +186,8 @@ def build_design(
     if response:
         read = read_response(outcome, evaluator, event, trials)
     else:
+        if outcome.calls("ordered"):
+            evaluator.learned.levels[outcome.text] = listed_categories(outcome)
         unread = np.full(evaluator.n_rows, np.nan)
         trials = np.ones(evaluator.n_rows) if trials is None else trials
         read = Response(unread, trials, None if event is None else str(event))
@@ -241,7 +250,13 @@ def _trainer(columns: dict[str, Column], found: dict[str, pd.Series], keep: Bool
         # True and False are read as numbers if they are text, or if some are missing.
         elif str(source.iloc[kept[0]]).strip().lower() in ("true", "false"):
             selected[name] = np.asarray(values, dtype=bool)
-    return Evaluator(selected, len(kept), Learned(), kept, declared=declared)
+    ordered = frozenset(
+        name
+        for name, source in found.items()
+        if getattr(source.dtype, "ordered", False)
+        or source.name in source.attrs.get("value_codes", ())
+    )
+    return Evaluator(selected, len(kept), Learned(), kept, declared=declared, ordered=ordered)
 
 
 def _train(formula: Formula, evaluator: Evaluator, event: str | None) -> tuple[Schema, Rows]:

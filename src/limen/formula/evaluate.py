@@ -87,6 +87,7 @@ JUMPS = {
 _INSTEAD = {
     "s": "For a smooth curve, write ns(x, df=4).",
     "lag": "Make the lagged value a column of the data.",
+    "nominal": "It is a term of its own, for an ordered response: ordered(y) ~ x + nominal(z).",
     "ordered": "For R's contrasts of an ordered factor, write C(x, contr.poly).",
 }
 
@@ -193,6 +194,7 @@ class Evaluator:
     kept: Ints | None = None  # where each row stands in the input
     copies: Floats | None = None  # how many rows each stands for, under frequency weights
     declared: dict[str, Levels] = field(default_factory=dict)  # factors' levels, used or not
+    ordered: frozenset[str] = frozenset()  # the columns whose levels have a stated order
 
     @property
     def training(self) -> bool:

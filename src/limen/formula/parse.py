@@ -11,7 +11,14 @@ from limen.data.columns import USES, Use, locate
 from limen.data.spelling import tidy_text
 from limen.errors import FormulaError, suggestion
 from limen.formula.evaluate import columns_used
-from limen.formula.matrix import Interaction, Summand, expand, refuse_nested_intercepts, summands
+from limen.formula.matrix import (
+    Interaction,
+    Summand,
+    expand,
+    identity,
+    refuse_nested_intercepts,
+    summands,
+)
 from limen.formula.random_terms import (
     RandomPart,
     group_column,
@@ -46,6 +53,7 @@ class Formula:
     offsets: tuple[Node, ...]
     random: tuple[RandomPart, ...]
     mentions: tuple[Mention, ...]
+    nominal: tuple[Interaction, ...] = ()  # the fixed terms with an effect at each threshold
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -155,10 +163,19 @@ def _right_side(tree: Node) -> Node:
 def _parse(tree: Node) -> Formula:
     response = tree.args[0].bare
     fixed: list[Summand] = []
+    nominal: list[Summand] = []
     offsets: list[Node] = []
     random: list[RandomPart] = []
     for added, node in summands(_right_side(tree)):
-        if not (is_random(node) or node.bare.calls("offset")):
+        if node.bare.calls("nominal"):
+            if not (
+                added and response.calls("ordered") and node.bare.positional == [*node.bare.args]
+            ):
+                raise node.error(
+                    "nominal() is added for an ordered response: ordered(y) ~ nominal(z)."
+                )
+            nominal += [piece for arg in node.bare.args for piece in summands(arg)]
+        elif not (is_random(node) or node.bare.calls("offset")):
             fixed.append((added, node))
         elif not added:
             raise node.error("A random term or an offset can be added, but not subtracted.")
@@ -171,7 +188,10 @@ def _parse(tree: Node) -> Formula:
                 raise node.error("This offset is given twice.")
             offsets.append(offset)
     refuse_repeats(random)
-    terms = expand(fixed)
+    terms, freed = expand(fixed), tuple(filter(None, expand(nominal)))
+    if response.calls("ordered"):  # the thresholds take the intercept's place, wanted or not
+        own = {identity(term): term for term in ((), *freed, *terms)}
+        terms = tuple(own.values())
 
     parts, use = response_parts(response)
     mentions = _mentions(parts, "response", use)
@@ -182,9 +202,16 @@ def _parse(tree: Node) -> Formula:
         mentions += _mentions(values, part.role, part.use)
         mentions += _mentions([group_column(factor) for factor in part.group], "group", "label")
     for node, role, _ in mentions:
-        if role != "response" and response.kind == "column" and node.value == response.value:
+        if (
+            role != "response"
+            and parts[0].kind == "column"
+            and node.value == parts[0].value
+            and len(parts) == 1
+        ):
             raise node.error(f"The response {node.value!r} cannot also be a predictor.")
-    return Formula(tree.source, response, terms, tuple(offsets), tuple(random), tuple(mentions))
+    return Formula(
+        tree.source, response, terms, tuple(offsets), tuple(random), tuple(mentions), freed
+    )
 
 
 def _mentions(nodes: list[Node], role: Role, use: Use) -> list[Mention]:

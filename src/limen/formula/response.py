@@ -9,14 +9,16 @@ import pandas as pd
 
 from limen._numerics.arrays import Floats
 from limen.data.columns import Use, without_markers
-from limen.data.labels import Labels, label_text, read_labels, texts
-from limen.errors import DataError
+from limen.data.labels import Labels, Levels, label_text, match, read_labels, texts
+from limen.data.spelling import listing
+from limen.errors import DataError, LimitError, suggestion, warn
 from limen.formula.evaluate import Evaluator
-from limen.formula.syntax import Node
+from limen.formula.syntax import Node, spell_column
 
 # (no, yes)
 _PAIRS = [("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
-RESPONSE_CALLS = ("cbind",)
+RESPONSE_CALLS = ("cbind", "ordered")
+MOST_CATEGORIES = 100  # more is a measurement, and each threshold is a column of the design
 _COUNT_SLACK = 1e-6  # a computed count is whole only to rounding
 _PROPORTION_SLACK = 1e-3  # in successes: R's, which allows for proportions printed to a file
 
@@ -33,6 +35,9 @@ def response_parts(node: Node) -> tuple[list[Node], Use]:
         if len(node.args) != 2:
             raise node.error("cbind() takes two counts: cbind(successes, failures).")
         return list(node.args), "number"
+    if node.calls("ordered"):
+        node.options(("levels",))
+        return node.positional[:1], "label"
     if node.joins("+", "-", "*", "/", "|") and not node.joins("/"):
         raise node.error(
             "The response is one yes/no column, cbind(successes, failures), or successes / trials."
@@ -44,7 +49,7 @@ def is_proportion(node: Node, evaluator: Evaluator | None, event: object) -> boo
     """Whether `weights=` are trials: the response is `k / n`, or has values between 0 and 1."""
     if (node.args[0].bare if node.calls("I") else node).joins("/"):
         return True
-    if evaluator is None or event is not None or node.calls("cbind") or node.is_condition:
+    if evaluator is None or event is not None or node.calls(*RESPONSE_CALLS) or node.is_condition:
         return False
     values = _numbers(evaluator.labels(node).levels)
     return bool(((values >= 0) & (values <= 1)).all() and (values % 1).any())
@@ -54,6 +59,10 @@ def read_response(
     node: Node, evaluator: Evaluator, event: object, trials: Floats | None
 ) -> Response:
     """A response in any of its forms. `trials` come with a proportion."""
+    if node.calls("ordered"):
+        if event is not None:
+            raise DataError(f"event= is for a yes/no response, but {node.text} has an order.")
+        return Response(_ordered_outcomes(node, evaluator), np.ones(evaluator.n_rows))
     if trials is None and not node.calls("cbind"):
         successes, spelt = _binary_outcomes(evaluator.labels(node), node.name, event)
         return Response(successes, np.ones(evaluator.n_rows), spelt)
@@ -104,7 +113,8 @@ def _binary_outcomes(labels: Labels, name: str, event: object) -> tuple[Floats, 
         raise DataError(
             f"The response {name!r} must have two values, but has "
             f"{', '.join(shown[:6])}{', ...' * (len(shown) > 6)} ({spelt[rarest]!r} is in "
-            f"{counts[rarest]:,} of the rows). For counts, write cbind(successes, failures); "
+            f"{counts[rarest]:,} of the rows). For grades or ratings, write "
+            f"ordered({spell_column(name)}); for counts, cbind(successes, failures); "
             "for a proportion, give its trials as weights=."
         )
     if len(values) < 2:
@@ -127,6 +137,57 @@ def _binary_outcomes(labels: Labels, name: str, event: object) -> tuple[Floats, 
         )
     outcomes = np.array([*(key == chosen for key in keys), np.nan], dtype=np.float64)
     return outcomes.take(labels.codes), values[chosen]
+
+
+def listed_categories(call: Node) -> Levels:
+    """Those that `ordered(y, levels=[...])` lists."""
+    listed = call.options(("levels",)).get("levels")
+    if listed is None or not isinstance(listed.literal(), list):
+        raise (listed or call).error(
+            f"List the categories from the lowest up: ordered({call.args[0].text}, levels=[...])."
+        )
+    categories = [label_text(level) for level in listed.literal()]
+    if len(set(categories)) < max(len(categories), 2):
+        raise listed.error("levels= takes two or more categories, each once.")
+    return np.array(categories, dtype=object)
+
+
+def _ordered_outcomes(call: Node, evaluator: Evaluator) -> Floats:
+    """Each row's category, from 0. The categories are learnt as the levels of the call."""
+    labels, name = evaluator.labels(subject := call.positional[0]), subject.name
+    present = labels.levels
+    stated = evaluator.declared.get(subject.bare.value, present)
+    stated = without_markers(Labels(np.empty(0, dtype=np.int64), stated)).levels
+    if call.options(("levels",)):
+        stated = listed_categories(call)
+    elif subject.bare.value not in evaluator.ordered:
+        if not np.isnan(numbers := _numbers(stated)).any():
+            stated = stated[np.argsort(numbers)]
+        elif {_key(text) for text in texts(present)} not in map(set, _PAIRS) or len(present) > 2:
+            raise DataError(
+                f"The categories of {name!r} have no stated order. List them from the lowest up, "
+                f"as in ordered({subject.text}, levels={texts(present)[:8]}) but in their own "
+                "order, or make the column an ordered categorical."
+            )
+        else:  # in every such pair, the no sorts first
+            stated = present[np.argsort([_key(text) for text in texts(present)])]
+    rank = match(present, stated)
+    for unlisted in np.flatnonzero(rank < 0):
+        text = texts(present)[unlisted]
+        raise DataError(
+            f"levels= leaves out {text!r}, which {name!r} has in row "
+            f"{evaluator.row((labels.codes == unlisted).argmax())}. "
+            + suggestion(text, texts(stated))
+        )
+    if not 2 <= len(present) <= MOST_CATEGORIES:
+        raise (DataError if len(present) < 2 else LimitError)(
+            f"The response {name!r} has {len(present):,} distinct value{'s' * (len(present) > 1)} "
+            f"in the rows used; an ordered outcome needs from 2 to {MOST_CATEGORIES}."
+        )
+    if empty := [repr(text) for i, text in enumerate(texts(stated)) if i not in rank]:
+        warn(f"No row used has {name} = {listing(empty)}, so that category is dropped.")
+    evaluator.learned.levels[call.text] = present[np.argsort(rank)]
+    return np.argsort(np.argsort(rank)).astype(np.float64)[labels.codes]
 
 
 def _count(

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from limen._numerics.arrays import Ints
+from limen._numerics.arrays import Floats, Ints
 from limen.data.columns import Column, Storage, missing, read_column, storage
 from limen.data.columns import find_columns as find_columns
 from limen.data.dates import days
-from limen.data.labels import Labels
+from limen.data.labels import Labels, label_text, texts
 from limen.data.sample import RandomTerm, Rows, TermRows
 from limen.errors import DataError
+from limen.families import Binomial, Family, Link, Ordered
 from limen.formula.evaluate import Evaluator, Learned
 from limen.formula.factors import subject
+from limen.formula.limits import require_room
 from limen.formula.matrix import model_matrix
 from limen.formula.parse import Formula, Role
 from limen.formula.random_terms import Groups, RandomPart, group_column
 from limen.io.request import Form
+
+_NOMINAL = "nominal()"  # under which the number of its columns is learnt
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,22 @@ class Schema:
             forms[name] = "text" if name in worded else numeric
         return forms
 
+    @property
+    def categories(self) -> tuple[Any, ...]:
+        """Those of an ordered response, from the lowest up; otherwise none."""
+        response = self.parsed.response
+        return (
+            tuple(self.learned.levels[response.text].tolist()) if response.calls("ordered") else ()
+        )
+
+    def family(self, link: Link) -> Family:
+        """The family that the response asks for."""
+        if not self.categories:
+            return Binomial(link)
+        step, p = len(self.categories) - 1, len(self.coefficient_names)
+        nominal = range(p - step * self.learned.transforms[_NOMINAL]["columns"], p, step)
+        return Ordered(link, tuple(map(label_text, self.categories)), tuple(nominal))
+
     def levels(self, term: int) -> tuple[str, ...]:
         """The labels of a random term's training groups, by code. A shared term has one, ''."""
         return self.groups[term].labels()
@@ -119,6 +140,8 @@ def make_rows(
 ) -> tuple[Rows, list[tuple[str, ...]]]:
     """The right side of a formula, with the names of its fixed columns and each term's effects."""
     fixed, coefficient_names = model_matrix(formula.fixed, evaluator)
+    if formula.response.calls("ordered"):
+        fixed, coefficient_names = _with_thresholds(formula, evaluator, fixed, coefficient_names)
     offset = np.zeros(evaluator.n_rows)
     for node in formula.offsets:
         offset += evaluator.numbers(node)
@@ -129,6 +152,23 @@ def make_rows(
         terms.append(TermRows(codes, values))
         names.append(effects)
     return Rows(fixed, offset, tuple(terms)), names
+
+
+def _with_thresholds(
+    formula: Formula, evaluator: Evaluator, fixed: Floats, names: tuple[str, ...]
+) -> tuple[Floats, tuple[str, ...]]:
+    """A column for each threshold in place of the intercept's, and last, as many for each nominal
+    column. The rows stand at the first threshold, so the other columns are zero."""
+    cuts = [f"{a}|{b}" for a, b in pairwise(texts(evaluator.learned.levels[formula.response.text]))]
+    freed = model_matrix(((), *formula.nominal), evaluator)[1][1:]
+    common = [j for j, name in enumerate(names) if j and name not in freed]
+    titles = (*cuts, *(names[j] for j in common), *(f"{n}[{cut}]" for n in freed for cut in cuts))
+    require_room(len(fixed), len(titles), formula.response.text)
+    wide, last = np.zeros((len(fixed), len(titles)), order="F"), len(cuts) + len(common)
+    wide[:, 0], wide[:, len(cuts) : last] = -1.0, fixed[:, common]
+    wide[:, last :: len(cuts)] = fixed[:, [names.index(name) for name in freed]]
+    evaluator.learned.transforms.setdefault(_NOMINAL, {"columns": len(freed)})
+    return wide, titles
 
 
 def describe_variables(formula: Formula, evaluator: Evaluator) -> dict[str, Variable]:

@@ -9,19 +9,22 @@ import numpy as np
 
 from limen._numerics.arrays import Floats
 from limen._numerics.whitening import typical_change, whiten
+from limen.data.sample import Rows
+from limen.families import Family
 from limen.formula.design import Design
 from limen.formula.evaluate import Boolean, Evaluator, Predictor
 from limen.formula.factors import CodedFactor
 from limen.formula.transforms import Basis
 
 
-def standardised_effects(design: Design) -> Floats:
+def standardised_effects(design: Design, family: Family) -> Floats:
     """The matrix that takes the coefficients to standardised main effects and interactions.
 
     Each variable is centred, and scaled so that a typical change in it is one: two standard
     deviations of a number, or the step between its two values (Gelman 2008). A factor gets
     orthogonal contrasts on which any two levels are one apart. Interactions are their products, as
-    in an analysis of variance. The constant is no effect.
+    in an analysis of variance. The constant is no effect, nor is a threshold. Each threshold has an
+    equal share in the effects, so that equal nominal ones count as one common effect.
     """
     schema, sample = design.schema, design.sample
     evaluator = Evaluator(design.columns, len(sample), schema.learned)
@@ -39,7 +42,9 @@ def standardised_effects(design: Design) -> Floats:
     # In the coordinates of their own span, the columns are as short as they are few.
     span = whiten(both - both.mean(axis=0)).inverse
     standard, given = np.split(span, [span.shape[1] - p], axis=1)
-    return np.linalg.pinv(standard, rcond=1e-9) @ given
+    effects = np.linalg.pinv(standard, rcond=1e-9) @ given
+    rows, count = Rows(effects, np.zeros(len(effects)), ()), max(family.n_thresholds, 1)
+    return np.vstack([family.at_threshold(rows, k).fixed for k in range(count)]) / np.sqrt(count)
 
 
 def _centred(value: Predictor, weights: Floats) -> Floats:

@@ -9,8 +9,9 @@ import numpy as np
 
 from limen._numerics.arrays import Bools, Floats, Ints, aligned
 from limen._numerics.lanes import WIDTH
+from limen.data.sample import Rows
 from limen.families import Link
-from limen.families.outcome_loops import log_probabilities
+from limen.families.outcome_loops import UPPER, WIDTH_TERM, log_intervals, log_probabilities
 from limen.integration.problem import Problem
 from limen.integration.score_loops import information
 
@@ -18,6 +19,7 @@ from limen.integration.score_loops import information
 @dataclass(frozen=True)
 class Outcomes:
     """Each outcome is an event or a non-event with a count, so a binomial row gives up to two.
+    An ordered one between two thresholds gives three: see `families.outcome_loops`.
 
     `design` is whitened and has one row for each column: the fixed ones, then any others.
     """
@@ -34,15 +36,22 @@ class Outcomes:
     ) -> Outcomes:
         """The chosen rows, with the effects of some terms and some columns of ones."""
         sample = problem.sample
-        index, sign, count = problem.family.outcomes(sample, index)
+        index, sign, count, threshold = problem.family.outcomes(sample, index)
         if sample.weights is not None:
             count = count * sample.weights[index]
-        columns = [problem.fixed.basis.T @ _take(sample.rows.fixed, index)]
+        fixed = _take(sample.rows.fixed, index)
+        if threshold is not None:
+            rows = Rows(fixed.T, np.empty(len(index)), ())
+            fixed = problem.family.at_threshold(rows, threshold).fixed.T
+        columns = [problem.fixed.basis.T @ fixed]
         for term in terms:
             working = problem.random[term]
             effects = working.term.design(sample.rows.terms[term][index])
             columns.append(working.basis.T @ effects.T)
         design = np.concatenate([*columns, np.ones((ones, len(index)))])
+        if threshold is not None:
+            widths = np.flatnonzero(sign == WIDTH_TERM)
+            design[:, widths] = design[:, widths - 2] - design[:, widths - 1]
         offset = sample.rows.offset[index]
         return cls(
             index, sign, count, offset if offset.any() else 0.0, np.ascontiguousarray(design)
@@ -61,10 +70,29 @@ class Outcomes:
         return table
 
     def log_likelihoods(self, link: Link, eta: Floats) -> Floats:
-        """Rows of each outcome's log-likelihood at `eta`, its slope and its curvature."""
-        parts = np.empty((3, len(self)))
-        log_probabilities(link.code, eta, self.sign, *parts)
-        return parts * self.count if np.ndim(self.count) else parts
+        """Rows of each outcome's log-likelihood at `eta`, its slope and its curvature.
+
+        `eta` may have a second axis, of several values for each outcome.
+        """
+        parts, repeats = np.empty((3, *eta.shape)), eta.size // len(self)
+        sign = self.sign if eta.ndim == 1 else self.sign.repeat(repeats)
+        log_probabilities(link.code, eta.ravel(), sign, *parts.reshape(3, -1))
+        if len(upper := self._intervals):
+            found = np.empty((6, len(upper), *eta.shape[1:]))
+            log_intervals(
+                link.code, eta[upper].ravel(), eta[upper + 1].ravel(), found.reshape(6, -1)
+            )
+            none = np.zeros(found.shape[1:])
+            parts[:, upper] = found[0], found[1], found[3]
+            parts[:, upper + 1] = none, found[2], found[4]
+            parts[:, upper + 2] = none, none, found[5]
+        return (
+            (parts.swapaxes(1, -1) * self.count).swapaxes(1, -1) if np.ndim(self.count) else parts
+        )
+
+    @functools.cached_property
+    def _intervals(self) -> Ints:
+        return np.flatnonzero(self.sign == UPPER)
 
     def gram(self, size: int, weight: Floats) -> Floats:
         """The weighted cross-products of the first columns."""
@@ -80,7 +108,7 @@ class Outcomes:
 
 
 class Gram:
-    """Room for a kernel to sum outer products in: see `kernels.scores.add_gram`."""
+    """Room for a kernel to sum outer products in: see `score_loops.add_gram`."""
 
     def __init__(self, size: int) -> None:
         self.size, even = size, size + size % 2

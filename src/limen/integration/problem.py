@@ -29,7 +29,7 @@ class Problem:
         cls, sample: Sample, family: Family, terms: tuple[Term, ...], learn: bool = False
     ) -> Problem:
         """With `learn`, the terms are new to these data, and first take what they need of them."""
-        bare = cls(sample, family, whiten(sample.rows.fixed), ())
+        bare = cls(sample, family, whiten(family.informative_rows(sample).fixed), ())
         return bare.with_terms(terms, learn)
 
     def with_terms(self, terms: tuple[Term, ...], learn: bool = False) -> Problem:

@@ -161,7 +161,7 @@ def averages(
     probability's derivative in `eta` takes its place throughout."""
     whole = components(model, parameters, rows, mixture)
     mean = model.predictor(parameters, rows)[whole.row] + whole.mean
-    p, q, *slopes = model.family.probabilities(mean, whole.variance, 2 * gradient + rate)
+    p, q, *slopes = model.link.average_tails(mean, whole.variance, 2 * gradient + rate)
     if rate:
         p, q, slopes = slopes[0], -slopes[0], slopes[1:]
     if not gradient:

@@ -20,7 +20,7 @@ from limen.terms.distributions import Distribution
 @dataclass(frozen=True, eq=False)
 class Model:
     """A family, fixed terms and random terms. Their parameters come in this order: the
-    coefficients, the family's, then each random term's.
+    coefficients (of which any thresholds come first), then each random term's.
 
     An aliased coefficient is zero among them. The columns of `null` are the combinations of fixed
     columns that were zero in the data, and `enclosing[t]` lists the terms that two rows share
@@ -54,8 +54,7 @@ class Model:
     @cached_property
     def spans(self) -> tuple[slice, ...]:
         """Where each term's parameters are."""
-        first = self.n_coefficients + len(self.family.parameters)
-        ends = np.cumsum([first, *(len(term.parameters) for term in self.terms)])
+        ends = np.cumsum([self.n_coefficients, *(len(term.parameters) for term in self.terms)])
         return tuple(map(slice, ends[:-1].tolist(), ends[1:].tolist()))
 
     def term_parameters(self) -> Iterator[tuple[int, Term, Parameter]]:
@@ -66,9 +65,8 @@ class Model:
     @property
     def names(self) -> list[str]:
         """A name for each parameter."""
-        own = (f"{p.kind}({p.effect})" for p in self.family.parameters)
         random = (f"{p.kind}({term.label}: {p.effect})" for _, term, p in self.term_parameters())
-        return [*self.schema.coefficient_names, *own, *random]
+        return [*self.schema.coefficient_names, *random]
 
     def undefined(self, parameters: Floats) -> list[int]:
         """The parameters that mean nothing, because a variance that they need is zero."""
@@ -162,7 +160,7 @@ class Model:
         eta = np.repeat(self.predictor(parameters, sample.rows)[:, None], n, axis=1)
         for term, span, rows in zip(self.terms, self.spans, sample.rows.terms, strict=True):
             eta += term.draw(parameters[span], rows, n, rng)
-        return self.family.simulate(eta.T, sample, rng)
+        return self.family.simulate(eta.T, sample, rng, parameters)
 
 
 def enclosing_terms(terms: tuple[Term, ...], sample: Sample) -> tuple[tuple[int, ...], ...]:

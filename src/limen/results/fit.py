@@ -78,6 +78,8 @@ class Fit:
     Attributes
     ----------
     coefficients, variance_components, random_effects, vcov : DataFrame
+    thresholds : DataFrame
+        Those of an ordered outcome, laid out like `coefficients`.
     link, distribution : str
     loglik, aic, bic : float
         The log-likelihood includes the binomial constants and no penalty.
@@ -159,7 +161,14 @@ class Fit:
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        return tables.coefficient_table(self.model, self.parameters, self.std_errors, self.dfs)
+        table = tables.coefficient_table(self.model, self.parameters, self.std_errors, self.dfs)
+        k = self.model.family.n_thresholds
+        return table.iloc[k:].reset_index(drop=True) if k else table
+
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        table = tables.coefficient_table(self.model, self.parameters, self.std_errors, self.dfs)
+        return table.iloc[: self.model.family.n_thresholds]
 
     @property
     def variance_components(self) -> pd.DataFrame:

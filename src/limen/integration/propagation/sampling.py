@@ -20,7 +20,6 @@ from limen._numerics import progress
 from limen._numerics.arrays import Floats, summing
 from limen._numerics.sparse import SparseRows
 from limen._numerics.threads import map_chunks
-from limen.families.outcome_loops import log_probabilities
 from limen.integration.integrator import Evaluation
 from limen.integration.outcomes import Outcomes
 from limen.integration.propagation.latent import Latent, LatentConditional
@@ -87,11 +86,8 @@ class Sampler:
         away = self.normal.factor.solve(right_side)
         effects = self.normal.effects[:, None] + np.hstack([away, -away])
         field = sparse_rows.apply(effects)
-        eta, sign, count = self.outcomes.table(state.theta[: self.problem.rank])
-        parts = np.empty((3, len(eta), 2 * _PAIRS))
-        at, signs = (eta[:, None] + field[self.site]).ravel(), np.repeat(sign, 2 * _PAIRS)
-        log_probabilities(self.problem.link.code, at, signs, *parts.reshape(3, -1))
-        value, slope = parts[:2] * count[:, None]
+        eta = self.outcomes.table(state.theta[: self.problem.rank])[0][:, None] + field[self.site]
+        value, slope, _ = self.outcomes.log_likelihoods(self.problem.link, eta)
         pseudo = field * (state.natural_mean[:, None] - 0.5 * state.precision[:, None] * field)
         return effects, field, self.by_part @ (self.by_site @ value - pseudo) - self.level, slope
 

@@ -48,7 +48,10 @@ class Sites:
             of_row = distinct(*keys)[1]
         sample = problem.sample
         trials = sample.weighted_trials
-        single = (np.bincount(of_row, trials) == 1) & (np.bincount(of_row) == 1)
+        outcomes = np.bincount(
+            of_row[problem.family.outcomes(sample, np.arange(len(sample))).source]
+        )
+        single = (np.bincount(of_row, trials) == 1) & (outcomes == 1)
         self.singles = int(single.sum())  # the sites of one yes/no outcome, which come first
         of_row = np.where(single, np.cumsum(single), self.singles + np.cumsum(~single))[of_row] - 1
         order = sort_rows([of_row])

@@ -67,7 +67,7 @@ def make_submodels(whole: Propagation, chosen: list[list[int]]) -> list[Submodel
     linearised, problem = whole.last, whole.problem
     assert linearised is not None
     theta, site = linearised.state.theta, whole.sites.of_row
-    alone = [_alone(problem, part, problem.sample.rows) for part in chosen]
+    alone = [_alone(problem, part) for part in chosen]
     solvers = [Latent(smaller, Sites(smaller, site), "auto") for smaller, _ in alone]
     # For each part and each small step in a parameter: the rest's mean at each site, then the
     # log of the factor by which the rest's spread flattens the link.
@@ -89,12 +89,20 @@ def make_submodels(whole: Propagation, chosen: list[list[int]]) -> list[Submodel
     return [Submodel(whole, part, rest.T) for part, rest in zip(chosen, rests, strict=True)]
 
 
-def _alone(problem: Problem, part: list[int], rows: Rows) -> tuple[Problem, list[int]]:
-    """The model with only some terms, and where their parameters are in the whole."""
-    fixed, random, source = problem.fixed, [], list[int]()
-    if rows is not problem.sample.rows:
-        size = rows.fixed.shape[1]
-        fixed = Whitening(np.eye(size), np.eye(size), np.zeros((size, 0)), ())
+def _alone(
+    problem: Problem, part: list[int], added: Floats | None = None
+) -> tuple[Problem, list[int]]:
+    """The model with only some terms, and where their parameters are in the whole.
+
+    `added` has a column for each of the whole's working parameters, to add to the design's, and
+    one more that takes the offset's place.
+    """
+    fixed, rows, random, source = problem.fixed, problem.sample.rows, [], list[int]()
+    if added is not None:
+        size = added.shape[1]
+        basis = np.vstack([np.pad(fixed.basis, ((0, 0), (0, size - problem.rank))), np.eye(size)])
+        fixed = Whitening(basis, np.linalg.pinv(basis), np.zeros((len(basis), 0)), ())
+        rows = Rows(np.hstack([rows.fixed, added]), np.zeros(len(added)), rows.terms)
     for t in part:
         random.append(
             dataclasses.replace(problem.random[t], first=fixed.basis.shape[1] + len(source))
@@ -115,8 +123,7 @@ class Submodel:
         self.centre, self.flatten = whole.last.state.theta, rest[-1]
         fixed = rest[site]
         fixed[:, -1] += rows.offset - fixed[:, :-1] @ self.centre
-        fixed[:, : problem.rank] += rows.fixed @ problem.fixed.basis
-        smaller, source = _alone(problem, part, Rows(fixed, np.zeros(len(site)), rows.terms))
+        smaller, source = _alone(problem, part, fixed)
         self.source = [*range(problem.size + 1), *source]
         self.scaled = np.ones(smaller.size, dtype=bool)
         self.scaled[[j for working in smaller.random for j in working.decay_positions]] = False

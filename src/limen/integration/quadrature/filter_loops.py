@@ -11,7 +11,7 @@ from limen._numerics.arrays import Floats, Ints
 from limen._numerics.compile import inline, kernel, routine
 from limen._numerics.lanes import WIDTH, lane_max, lane_sum, maximum, splat
 from limen._numerics.special import exp, log
-from limen.families.outcome_loops import outcome
+from limen.families.outcome_loops import UPPER, interval, outcome
 from limen.integration.quadrature.cluster_loops import PATH, SHIFT, UNIT_WEIGHT
 from limen.integration.quadrature.transition import (
     build_transition,
@@ -48,11 +48,23 @@ def _observe(
     for k in range(0, size, WIDTH):
         total = splat(0.0)
         for j in range(start, stop):
-            eta = (rows[0, j] + shift) + rows[3, j] * load(grid, k)
-            factor, exponent, slope, curvature = outcome(link, eta, splat(rows[1, j]))
+            effect, at = shift + rows[3, j] * load(grid, k), 2 * (j - start) * size + k
+            if rows[1, j] == UPPER:
+                parts = interval(link, rows[0, j] + effect, rows[0, j + 1] + effect)
+                factor, exponent, slope, curvature = parts[0], parts[1], parts[2], parts[4]
+                store(per_row, at + 2 * size, parts[3] * rows[2, j])
+                store(per_row, at + 3 * size, parts[5] * rows[2, j])
+                store(per_row, at + 4 * size, splat(0.0))
+                store(per_row, at + 5 * size, parts[6] * rows[2, j])
+            elif abs(rows[1, j]) == 1.0:
+                factor, exponent, slope, curvature = outcome(
+                    link, rows[0, j] + effect, splat(rows[1, j])
+                )
+            else:
+                continue
             total += rows[2, j] * (exponent + log(factor))
-            store(per_row, 2 * (j - start) * size + k, slope * rows[2, j])
-            store(per_row, (2 * (j - start) + 1) * size + k, curvature * rows[2, j])
+            store(per_row, at, slope * rows[2, j])
+            store(per_row, at + size, curvature * rows[2, j])
         store(out, k, total)
         top = maximum(top, total)
     scale = lane_max(top)

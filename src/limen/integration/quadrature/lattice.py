@@ -10,8 +10,8 @@ import math
 from limen._numerics.addressing import load_edge
 from limen._numerics.arrays import Floats
 from limen._numerics.compile import inline, routine
-from limen._numerics.lanes import WIDTH, count_from, lane_sum, splat, where
-from limen.families.outcome_loops import outcome
+from limen._numerics.lanes import WIDTH, any_lane, count_from, lane_sum, splat, where
+from limen.families.outcome_loops import interval, outcome
 
 TAIL_DROP, NORMAL_BOUND, OUTCOME_BOUND, CLUSTER_BOUND = 0, 1, 2, 3  # the fields of a rule
 
@@ -71,9 +71,15 @@ def find_mode(
             w0 = where(inside, load_edge(rows, 3 * n + j), 0.0)
             w1 = where(inside, load_edge(rows, 4 * n + j), 0.0) if q > 1 else splat(0.0)
             w2 = where(inside, load_edge(rows, 5 * n + j), 0.0) if q > 2 else splat(0.0)
-            eta = load_edge(rows, j) + shift + w0 * z[0] + w1 * z[1] + w2 * z[2]
-            _, _, g, h = outcome(link, where(inside, eta, 0.0), load_edge(rows, n + j))
+            effect, sign = shift + w0 * z[0] + w1 * z[1] + w2 * z[2], load_edge(rows, n + j)
+            eta = where(inside, load_edge(rows, j) + effect, 0.0)
+            _, _, g, h = outcome(link, eta, sign)
             count = load_edge(rows, 2 * n + j)
+            if any_lane(abs(abs(sign) - 1.0) > 0.5):  # an interval's first row stands for all three
+                parts, first = interval(link, eta, load_edge(rows, j + 1) + effect), sign > 1.5
+                g, h = where(first, parts[2] + parts[3], g), where(first, parts[4] + parts[5], h)
+                other = (abs(sign) < 0.5) | (sign < -1.5)
+                g, h = where(other, 0.0, g), where(other, 0.0, h)
             g, h = g * count, h * count
             g0, a0 = g0 + g * w0, a0 + h * w0 * w0
             if q > 1:
@@ -114,7 +120,11 @@ def lattice_basis(
         w0, w1, w2 = rows[3, j], rows[4, j] if q > 1 else 0.0, rows[5, j] if q > 2 else 0.0
         size = w0 * w0 + w1 * w1 + w2 * w2  # rows with large loadings make the steepest edges
         mass, m0 = mass + size, m0 + size * w0 * w0
-        outcomes += rows[2, j] * (1.0 if rows[1, j] > 0.0 else rule[CLUSTER_BOUND + 3])
+        outcomes += (
+            rows[2, j]
+            * (abs(rows[1, j]) == 1.0)
+            * (1.0 if rows[1, j] > 0.0 else rule[CLUSTER_BOUND + 3])
+        )
         if q > 1:
             m1, m2 = m1 + size * w1 * w0, m2 + size * w1 * w1
             m3, m4, m5 = m3 + size * w2 * w0, m4 + size * w2 * w1, m5 + size * w2 * w2

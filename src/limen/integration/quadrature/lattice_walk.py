@@ -12,7 +12,7 @@ from limen._numerics.arrays import Floats
 from limen._numerics.compile import inline, routine
 from limen._numerics.lanes import WIDTH, Lanes, count_from, lane, lane_max, minimum, splat
 from limen._numerics.special import exp, log
-from limen.families.outcome_loops import outcome
+from limen.families.outcome_loops import UPPER, interval, outcome
 from limen.integration.quadrature.lattice import Packed, Vector, quadratic, upper_times
 
 WEIGHT, COORDINATES, SLOPES = 0, 1, 4  # the fields of a block of nodes
@@ -32,20 +32,32 @@ def _log_likelihood(
     q, stride = len(rows) - 3, per_row.shape[1] * WIDTH
     product, total = splat(1.0), splat(0.0)
     n = rows.shape[1]
-    for j in range(start, stop):
-        eta = (item(rows, j) + shift) + item(rows, 3 * n + j) * z[0]
+    j, factors = start, 0
+    while j < stop:
+        effect = shift + item(rows, 3 * n + j) * z[0]
         if q > 1:
-            eta += item(rows, 4 * n + j) * z[1]
+            effect += item(rows, 4 * n + j) * z[1]
             if q > 2:
-                eta += item(rows, 5 * n + j) * z[2]
-        factor, exponent, slope, curvature = outcome(link, eta, splat(item(rows, n + j)))
-        count = item(rows, 2 * n + j)
-        store(per_row, (j - start) * stride + SLOPE * WIDTH, slope * count)
-        store(per_row, (j - start) * stride + CURVATURE * WIDTH, curvature * count)
+                effect += item(rows, 5 * n + j) * z[2]
+        eta, sign, count = item(rows, j) + effect, item(rows, n + j), item(rows, 2 * n + j)
+        at = (j - start) * stride
+        if sign == UPPER:
+            parts = interval(link, eta, item(rows, j + 1) + effect)
+            factor, exponent, slope, curvature = parts[0], parts[1], parts[2], parts[4]
+            store(per_row, at + stride + SLOPE * WIDTH, parts[3] * count)
+            store(per_row, at + stride + CURVATURE * WIDTH, parts[5] * count)
+            store(per_row, at + 2 * stride + SLOPE * WIDTH, splat(0.0))
+            store(per_row, at + 2 * stride + CURVATURE * WIDTH, parts[6] * count)
+            j += 2
+        else:
+            factor, exponent, slope, curvature = outcome(link, eta, splat(sign))
+        store(per_row, at + SLOPE * WIDTH, slope * count)
+        store(per_row, at + CURVATURE * WIDTH, curvature * count)
         total += exponent * count
+        j, factors = j + 1, factors + 1
         if count != 1.0:
             total += log(factor) * count
-        elif (j - start) & 15 == 15:  # before the product can underflow
+        elif factors & 15 == 0:  # before the product can underflow
             total, product = total + log(product * factor), splat(1.0)
         else:
             product *= factor

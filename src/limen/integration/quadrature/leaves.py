@@ -8,6 +8,7 @@ import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, aligned
 from limen._numerics.lanes import WIDTH
+from limen.families.outcome_loops import WIDTH_TERM
 from limen.integration.outcomes import Gram, Outcomes
 from limen.integration.quadrature import cluster_loops as quadrature
 from limen.integration.quadrature import lattice_walk as walk
@@ -48,8 +49,8 @@ class Leaves(Level):
         return Integrals(results[:, 1], results[:, 2:], hessian)
 
     def expansion(self, units: Units, scale: Floats) -> Floats:
-        sd = self.table[3, 0]
-        if len(self.table) > 4 or abs(sd) < 0.05 or (self.table[3] != sd).any():
+        sd, loadings = self.table[3, 0], self.table[3, self.outcomes.sign != WIDTH_TERM]
+        if len(self.table) > 4 or abs(sd) < 0.05 or (loadings != sd).any():
             return super().expansion(units, scale)
         # The derivatives are cumulants of a lone intercept, over powers of its sd.
         ones = replace(self.outcomes, design=np.ones((1, len(self.outcomes))))

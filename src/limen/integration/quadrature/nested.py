@@ -172,7 +172,10 @@ class Quadrature(Integrator):
         every = min(len(top) // _WARM_ROWS, clusters // _WARM_CLUSTERS, _MOST_THINNING) | 1
         if every < _LEAST_THINNING:
             return None
-        return Quadrature(self.problem.subset(np.flatnonzero(top % every == 0)), self.hierarchy)
+        some = self.problem.subset(np.flatnonzero(top % every == 0))
+        return (
+            Quadrature(some, self.hierarchy) if some.family.is_well_observed(some.sample) else None
+        )
 
     def evaluate_roughly(self, theta: Floats) -> Evaluation:
         rough = copy.copy(self)

@@ -14,7 +14,7 @@ from limen._numerics.whitening import whiten
 from limen.data.columns import find_columns, read_column
 from limen.errors import LimenError
 from limen.estimation.maximum_likelihood import Settings, restore
-from limen.families import Binomial, get_link
+from limen.families import get_link
 from limen.formula import Design, build_design, parse_formula, resolve_formula
 from limen.formula.evaluate import Evaluator, Learned
 from limen.integration.clusters import rescaled
@@ -100,7 +100,7 @@ def from_estimates(
     )
     schema, sample = design.schema, design.sample
     beta, order = read_coefficients(coefficients, design)
-    terms, family = _terms(design, variance_components), Binomial(chosen)
+    terms, family = _terms(design, variance_components), schema.family(chosen)
     model = Model(schema, family, terms, _null(beta, design), enclosing_terms(terms, sample))
     beta[model.aliased] = 0.0
     parameters = read_variances(variance_components, model, beta)

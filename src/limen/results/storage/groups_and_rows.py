@@ -187,7 +187,8 @@ def unpack_design(
         all(v.all() for name, v in given.items() if name != "successes"), "a count or weight"
     )
     events, trials = given.get("successes", 0.0), given.setdefault("trials", np.ones(n))
-    require_valid(((events <= trials) & (events % 1 == 0) & (trials % 1 == 0)).all(), "a count")
+    most = len(schema.categories) - 1 if schema.categories else trials
+    require_valid(((events <= most) & (events % 1 == 0) & (trials % 1 == 0)).all(), "a count")
     require_valid(type(entry["sampling"]) is bool, "the type of the weights")
     given = {"successes": np.full(n, np.nan), **given, "sampling": entry["sampling"]}
 

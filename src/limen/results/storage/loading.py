@@ -17,7 +17,7 @@ from limen.estimation.degrees_of_freedom import DegreesOfFreedom
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty
 from limen.estimation.sandwich import SandwichDegreesOfFreedom
-from limen.families import FAMILIES, get_link
+from limen.families import get_link
 from limen.model.specification import Model
 from limen.posterior import Posterior
 from limen.results.fit import Fit, Info, Stored
@@ -118,7 +118,7 @@ def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]
     info["clustering"] = over * (info["vcov"] == "sandwich")
     if not info["imported"]:
         info["options"] = {**info["options"], "vcov": info["vcov"]}
-    added = {"family": "binomial", "terms": terms, "df": {"most": None, "forms": False}}
+    added = {"terms": terms, "df": {"most": None, "forms": False}}
     return {**manifest, "data": data, "info": info, **added}
 
 
@@ -188,7 +188,7 @@ def _model(manifest: dict[str, Any], archive: Archive) -> Model:
     enclosing = tuple(map(tuple, manifest["enclosing"]))
     known = all(type(t) is int and 0 <= t < count for terms in enclosing for t in terms)
     require_valid(known and len(enclosing) == count, "the nesting")
-    family = FAMILIES[manifest["family"]](get_link(manifest["link"]))
+    family = schema.family(get_link(manifest["link"]))
     return Model(schema, family, make_terms(schema.random, manifest["terms"]), null, enclosing)
 
 

@@ -47,7 +47,6 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "version": VERSION,
         "written_by": __version__,
         "link": fit.link,
-        "family": model.family.name,
         "terms": [{"kind": term.spec.kind, **term.state} for term in model.terms],
         "schema": schema_to_json(model.schema, groups=groups),
         "enclosing": model.enclosing,

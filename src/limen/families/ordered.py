@@ -1,0 +1,109 @@
+"""Ordered outcomes: `P(Y > k | U) = F(eta + U - c_k)` (McCullagh 1980).
+
+The thresholds `c_k` are coefficients like any other. They multiply the design's first columns,
+of which a row has -1 in one, and a `nominal` covariate likewise has a column for each threshold.
+So at any one threshold the model is a binary one. Coded rows stand at the first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from limen._numerics.arrays import Floats, Ints, distinct
+from limen.data.sample import Rows, Sample
+from limen.errors import IdentificationError
+from limen.families.family import Family, Signs
+from limen.families.outcome_loops import LOWER, UPPER, WIDTH_TERM
+
+_WELL_OBSERVED = 10  # rows in a category, for its thresholds to be a fair start for larger data
+
+
+@dataclass(frozen=True)
+class Ordered(Family):
+    """A sample's `successes` are the number of thresholds passed: its category, from 0."""
+
+    categories: tuple[str, ...]
+    nominal: tuple[int, ...] = ()  # each nominal covariate's column at the first threshold
+
+    name = "ordered"
+
+    @property
+    def n_thresholds(self) -> int:
+        return len(self.categories) - 1
+
+    def at_threshold(self, rows: Rows, k: Ints | int) -> Rows:
+        fixed, row = rows.fixed.copy(order="K"), np.arange(len(rows))
+        for first in (0, *self.nominal):
+            fixed[:, first] = 0.0
+            fixed[row, first + k] = rows.fixed[:, first]
+        return replace(rows, fixed=fixed)
+
+    def informative_rows(self, sample: Sample) -> Rows:
+        source, sign, _, k = self.outcomes(sample, np.arange(len(sample)))
+        assert k is not None
+        return self.at_threshold(sample.rows[source[sign != WIDTH_TERM]], k[sign != WIDTH_TERM])
+
+    def outcomes(self, sample: Sample, index: Ints) -> Signs:
+        """An end category is a yes/no outcome at one threshold. One between two thresholds takes
+        three rows: at the one that it passed, at the next, and for the width between them."""
+        category = sample.successes[index].astype(np.int64)
+        inside = (category > 0) & (category < self.n_thresholds)
+        sign = np.where(inside, UPPER, np.where(category > 0, 1.0, -1.0))
+        row = np.repeat(np.arange(len(index)), 1 + 2 * inside)
+        sign, k = sign[row], np.maximum(category - 1, 0)[row]
+        first = np.flatnonzero(inside) + 2 * np.arange(inside.sum())
+        sign[first + 1], sign[first + 2] = LOWER, WIDTH_TERM
+        k[first + 1] += 1
+        return Signs(index[row], sign, 1.0, k)
+
+    def start(self, sample: Sample) -> Floats:
+        counts = np.bincount(
+            sample.successes.astype(int), sample.outcome_weights, len(self.categories)
+        )
+        above = 1 - np.cumsum(counts + 0.5)[:-1] / (counts + 0.5).sum()
+        coefficients = np.zeros(sample.rows.fixed.shape[1])
+        coefficients[: self.n_thresholds] = -self.link.quantile(above)
+        return coefficients
+
+    def dichotomised(self, sample: Sample) -> Sample:
+        k = min(int(np.median(sample.successes - 0.5).clip(0)), self.n_thresholds - 1)
+        events = (sample.successes > k).astype(np.float64)
+        return replace(sample, rows=self.at_threshold(sample.rows, k), successes=events)
+
+    def is_well_observed(self, sample: Sample) -> bool:
+        counts = np.bincount(sample.successes.astype(int), minlength=len(self.categories))
+        return bool(counts.min() >= _WELL_OBSERVED)
+
+    def varies_within(self, sample: Sample, groups: Ints) -> bool:
+        return len(distinct(groups, sample.successes)[0]) > len(distinct(groups)[0])
+
+    def widths(self, fixed: Floats, coefficients: Floats) -> Floats:
+        """For each row, the gap between each pair of neighbouring thresholds."""
+        first = np.array([0, *self.nominal])
+        return -np.diff(
+            fixed[:, first] @ coefficients[first[:, None] + np.arange(self.n_thresholds)]
+        )
+
+    def check(self, fixed: Floats, coefficients: Floats, names: tuple[str, ...]) -> None:
+        widths = self.widths(fixed if self.nominal else fixed[:1], coefficients)
+        for k in np.flatnonzero((widths <= 0).any(axis=0)):
+            cause, remedy = "", "Give them in increasing order."
+            if self.nominal:
+                effects = ", ".join(repr(names[first + k]) for first in self.nominal)
+                cause = f" in {np.count_nonzero(widths[:, k] <= 0):,} rows, through {effects}"
+                remedy = "Take the covariate out of nominal(), or merge that category with another."
+            raise IdentificationError(
+                f"The thresholds {names[k]!r} and {names[k + 1]!r} cross{cause}, so the category "
+                f"{self.categories[k + 1]!r} would have no positive probability. {remedy}"
+            )
+
+    def simulate(
+        self, eta: Floats, sample: Sample, rng: np.random.Generator, coefficients: Floats
+    ) -> Ints:
+        error = self.link.quantile(rng.random(eta.shape))
+        passed = (eta > error).astype(np.int64)
+        for beyond in np.cumsum(self.widths(sample.rows.fixed, coefficients), axis=1).T:
+            passed += eta - beyond > error
+        return passed
