@@ -44,7 +44,8 @@ def fitted(name):
 def tiny_problem(name):
     """A few rows, and the truth in their working parameters."""
     case, model = CASES[name], fitted(name)[1].model
-    data = case.simulate(case.tiny, seed=2)
+    studies = (case.simulate(case.tiny, seed) for seed in range(2, 99))
+    data = next(d for d in studies if d.y.nunique() > model.family.n_thresholds)
     problem = Problem.of(build_design(case.formula, data).sample, model.family, model.terms)
     return data, problem, problem.from_reported(case.parameters)
 
@@ -101,7 +102,7 @@ def test_the_truth_is_recovered(name):
     fit = fitted(name)[1]
     assert fit.converged
     assert (abs(fit.parameters - CASES[name].parameters) < 3.5 * fit.std_errors).all()
-    assert fit.std_errors[1] < 0.15
+    assert fit.coefficients.std_error.iloc[-1] < 0.15
 
 
 @every_case
@@ -174,7 +175,8 @@ def test_a_saved_model_gives_the_same_answers(name, tmp_path):
 def test_its_own_estimates_make_the_model_again(name):
     data, fit = fitted(name)
     variances = fit.variance_components if fit.model.terms else None
-    made = limen.from_estimates(fit.formula, data, fit.coefficients, variances, fit.vcov, fit.link)
+    fixed = pd.concat([fit.thresholds, fit.coefficients])
+    made = limen.from_estimates(fit.formula, data, fixed, variances, fit.vcov, fit.link)
     assert made.loglik == pytest.approx(fit.loglik, abs=0.01)
     np.testing.assert_allclose(
         made.predict(target="specific"), fit.predict(target="specific"), atol=1e-3
