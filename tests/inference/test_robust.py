@@ -69,3 +69,62 @@ def test_whole_cluster_weights_are_copies(kind):
     np.testing.assert_allclose(
         weighted.vcov, limen.fit(formula, copies, vcov="robust").vcov, atol=3e-5
     )
+
+
+def test_two_equal_arms_give_the_t_test_of_the_clusters():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": range(10), "arm": [0, 1] * 5, "k": rng.binomial(40, rng.beta(4, 6, 10))})
+    fit = limen.fit("cbind(k, 40 - k) ~ arm", data, cluster="g")
+    found, rates = limen.avg_comparisons(fit, "arm"), (data.k / 40).groupby(data.arm)
+    assert found.std_error[0] == pytest.approx(np.sqrt(rates.var().sum() / 5), rel=1e-4)
+    assert found.df[0] == pytest.approx(8, abs=0.1)
+    assert "10 clusters of g" in fit.summary()
+    alone = limen.fit("cbind(k, 40 - k) ~ arm", data, vcov="robust").summary()
+    assert "10 independent rows" in alone and "cluster" not in alone
+
+
+@pytest.mark.parametrize("term", ["", " + (1 | g)"])
+def test_eight_unbalanced_clusters_hold_the_level(term):
+    rng, missed = np.random.default_rng(3), 0
+    for _ in range(150):
+        n = 5 + rng.gamma(2, 20, 8).astype(int)
+        k = rng.binomial(n, INVERSE_LINKS["probit"](rng.normal(-0.4, 0.4, 8)))
+        data = pd.DataFrame({"g": range(8), "arm": [0, 1] * 4, "k": k, "n": n})
+        fit = limen.fit("cbind(k, n - k) ~ arm" + term, data, cluster="g")
+        missed += fit.coefficients.p_value[1] < 0.05
+    assert 2 <= missed <= 14  # the plain sandwich misses about 25
+
+
+def crossed():
+    rng = np.random.default_rng(2)
+    i, j = np.divmod(np.arange(1200) // 2, 20)
+    x = rng.normal(size=1200)
+    liability = 0.3 * x + rng.normal(0, 0.5, 30)[i] + rng.normal(0, 0.5, 20)[j]
+    return pd.DataFrame({"i": i, "j": j, "x": x, "y": liability > rng.normal(size=1200)})
+
+
+def test_two_ways_add_each_and_take_away_their_cells():
+    data = crossed().assign(cell=lambda d: d.i * 20 + d.j)
+    both, one, other, cells = (
+        limen.fit("y ~ x", data, cluster=way, vcov="sandwich").vcov
+        for way in (["i", "j"], "i", "j", "cell")
+    )
+    np.testing.assert_allclose(both, one + other - cells, rtol=1e-6)
+
+
+def test_crossed_terms_are_clustered_two_ways(tmp_path):
+    model, fit = (
+        limen.fit("y ~ x + (1 | i) + (1 | j)", crossed(), vcov=vcov) for vcov in ("model", "robust")
+    )
+    np.testing.assert_allclose(fit.std_errors, model.std_errors, rtol=0.25)  # the model is true
+    assert "20 clusters of j and 30 clusters of i" in fit.summary()
+    fit.save(tmp_path / "m")
+    pd.testing.assert_frame_equal(limen.load(tmp_path / "m").coefficients, fit.coefficients)
+
+
+def test_a_cluster_may_enclose_crossed_terms():
+    data = crossed().assign(site=lambda d: d.i // 3, j=lambda d: d.j + 20 * (d.i // 3))
+    model = limen.fit("y ~ x + (1 | i) + (1 | j)", data, vcov="model")
+    fit = limen.fit("y ~ x + (1 | i) + (1 | j)", data, cluster="site")
+    np.testing.assert_allclose(fit.std_errors[:2], model.std_errors[:2], rtol=0.5)
+    assert fit.df.most == 9

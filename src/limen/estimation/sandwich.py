@@ -17,12 +17,13 @@ from limen.integration.clusters import Clusters
 from limen.integration.problem import Problem
 
 FEWEST_CLUSTERS = 6  # a judgement: the corrected sandwich's coverage is measured from eight
+_LEAST_SHARE = 0.8  # of the variance over cells that two ways keep; chosen by simulated coverage
 _THIN = 1e-9  # stands for a variance of zero, so that the root can be inverted
 
 
 @dataclass(frozen=True)
 class SandwichDegreesOfFreedom(DegreesOfFreedom):
-    """The forms give shares of the model's variance, to whose root `to_model` takes a Jacobian."""
+    """`to_model` takes a Jacobian to the root of the variance that the forms give shares of."""
 
     to_model: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
@@ -109,15 +110,20 @@ def sandwich(
     satterthwaite = turn.T @ np.concatenate(forms) @ turn
     if other:
         cells = distinct(*(way.of_row for way in ways))[1]
-        middle = middle + other[0] - meat(Clusters.of_units(problem.sample, cells))
-        for one_way in each if corrected else ():  # a difference of few squares can be far too low
-            size, axes = np.linalg.eigh(one_way - middle)
+        both = meat(Clusters.of_units(problem.sample, cells))
+        middle = middle + other[0] - both
+        if corrected:  # a difference of few squares can be far too low
+            size, axes = np.linalg.eigh(_LEAST_SHARE * both - middle)
             middle = middle + axes * size.clip(0.0) @ axes.T
     size, axes = np.linalg.eigh(middle + unknown * (identity - turn.T @ turn))
     size = np.sqrt(np.where(size > 1e-13 * size.max(initial=0.0), size, 0.0)).clip(_THIN)
     most = float(min(way.degrees_of_freedom for way in ways))
     df = DegreesOfFreedom(most if corrected or problem.sample.is_survey else math.inf)
-    if len(satterthwaite):
+    if corrected and other:  # each way's part of a variance rests on its own number of clusters
+        counts = np.array([way.degrees_of_freedom for way in ways])
+        parts = (axes / size).T @ np.array(each) @ (axes / size) * np.sqrt(2 / counts)[:, None, None]
+        df = SandwichDegreesOfFreedom(float(counts.max()), parts, to_model=identity)
+    elif len(satterthwaite):
         df = SandwichDegreesOfFreedom(most, satterthwaite, to_model=(axes / size).T)
     return root @ axes * size, df
 
