@@ -42,6 +42,7 @@ nav:
       - Files and frames: files.md
       - Predictions and effects: effects.md
       - Intervals and tests: inference.md
+      - Clusters and surveys: surveys.md
       - Hypotheses and imputed data: hypotheses.md
       - Checks and sensitivity: diagnostics.md
       - Report and plots: report.md

@@ -73,7 +73,9 @@ def test_whole_cluster_weights_are_copies(kind):
 
 def test_two_equal_arms_give_the_t_test_of_the_clusters():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"g": range(10), "arm": [0, 1] * 5, "k": rng.binomial(40, rng.beta(4, 6, 10))})
+    data = pd.DataFrame(
+        {"g": range(10), "arm": [0, 1] * 5, "k": rng.binomial(40, rng.beta(4, 6, 10))}
+    )
     fit = limen.fit("cbind(k, 40 - k) ~ arm", data, cluster="g")
     found, rates = limen.avg_comparisons(fit, "arm"), (data.k / 40).groupby(data.arm)
     assert found.std_error[0] == pytest.approx(np.sqrt(rates.var().sum() / 5), rel=1e-4)

@@ -121,7 +121,9 @@ def sandwich(
     df = DegreesOfFreedom(most if corrected or problem.sample.is_survey else math.inf)
     if corrected and other:  # each way's part of a variance rests on its own number of clusters
         counts = np.array([way.degrees_of_freedom for way in ways])
-        parts = (axes / size).T @ np.array(each) @ (axes / size) * np.sqrt(2 / counts)[:, None, None]
+        parts = (
+            (axes / size).T @ np.array(each) @ (axes / size) * np.sqrt(2 / counts)[:, None, None]
+        )
         df = SandwichDegreesOfFreedom(float(counts.max()), parts, to_model=identity)
     elif len(satterthwaite):
         df = SandwichDegreesOfFreedom(most, satterthwaite, to_model=(axes / size).T)
