@@ -233,3 +233,15 @@ def test_the_command(fit, tmp_path, capsys):
     assert main(["test", path, "x = 1", "--json"]) == 0
     close(json.loads(capsys.readouterr().out)["tests"][0]["estimate"], fit.parameters[1] - 1)
     assert main(["test", path, "x >"]) == 2
+
+
+def test_the_single_step_is_sidaks_far_into_the_tail():
+    p = np.array([1e-9, 1e-5, 1e-3, 0.02])
+    close(LargestStatistic.of(np.eye(60), np.inf).adjusted(p), 1 - (1 - p) ** 60, 0.02)
+
+
+def test_the_links_curve_adds_nothing_to_a_joint_test(ohio):
+    fit = limen.fit("resp ~ age + smoke + (1 | id)", ohio)
+    found = limen.avg_predictions(fit, by="age", hypothesis="pairwise", joint=True).iloc[0]
+    assert found.df_num == 1
+    close(found.statistic, limen.anova(fit).statistic[0], 0.05)

@@ -11,7 +11,7 @@ from limen.effects.grid import AnalysisData, predictors
 from limen.effects.targets import Target
 from limen.errors import LimenError
 from limen.inference.delta import IntervalOptions
-from limen.inference.hypotheses import Tests
+from limen.inference.hypotheses import HypothesisOptions
 from limen.results.fit import Fit
 from limen.results.summary import Summary, estimates_section
 
@@ -64,4 +64,6 @@ def _average_slopes(fit: Fit, names: list[str]) -> pd.DataFrame:
     """`avg_slopes`, without its warnings."""
     data, target = AnalysisData.of(fit, None), Target.of(fit, "population", None)
     grouping, wanted = data.grouping(None, None), slope_contrasts(data, names)
-    return tabulate(data, target, grouping, wanted, "difference", IntervalOptions(0.95), Tests())
+    return tabulate(
+        data, target, grouping, wanted, "difference", IntervalOptions(0.95), HypothesisOptions()
+    )

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from limen.effects.grid import Grouping, beside
+from limen.effects.grid import Grouping
 from limen.inference.delta import Estimand, IntervalOptions
-from limen.inference.hypotheses import Tests, with_scale
+from limen.inference.hypotheses import HypothesisOptions, with_scale
 from limen.results.fit import Fit
 
 
@@ -32,15 +33,25 @@ def tabulate_parts(
     boundary: bool = False,
     keys_at: int = 2,
 ) -> pd.DataFrame:
-    """The parts one under another; or, as `asked` of `Tests`, hypotheses across them all."""
-    tables = [pd.DataFrame({**part.before, **part.after, "target": "population"}) for part in parts]
-    table, width = pd.concat(tables, ignore_index=True), len(parts[0].before)
+    """The parts one under another; or the hypotheses that are `asked` across them all."""
+    sizes = [len(part.before["term"]) for part in parts]
+
+    def joined(each: list[dict[str, Any]]) -> dict[str, Any]:
+        return {
+            name: np.concatenate(
+                [np.broadcast_to(own[name], n) for own, n in zip(each, sizes, strict=True)]
+            )
+            for name in each[0]
+        }
 
     def keyed(rows: pd.DataFrame) -> pd.DataFrame:
-        return grouping.label(rows, list(map(len, tables)), keys_at) if grouping else rows
+        return grouping.label(rows, sizes, keys_at) if grouping else rows
 
-    tests = Tests.of(*asked, lambda: keyed(table.iloc[:, :width]))
+    before, after = joined([part.before for part in parts]), joined([part.after for part in parts])
+    tests = HypothesisOptions.of(*asked, lambda: keyed(pd.DataFrame(before)))
     found = tests.infer(fit, [part.estimand for part in parts], options, boundary=boundary)
     if tests.replace_rows:
         return tests.table(found, target="population")
-    return with_scale(keyed(beside(table, pd.DataFrame(found), width)), scale)
+    return with_scale(
+        keyed(pd.DataFrame({**before, **found, **after, "target": "population"})), scale
+    )

@@ -23,7 +23,7 @@ from limen.effects.targets import Target
 from limen.errors import LimenError, require_choice, warn
 from limen.inference import delta
 from limen.inference.delta import Estimand, IntervalOptions
-from limen.inference.hypotheses import Tests, with_scale
+from limen.inference.hypotheses import HypothesisOptions, with_scale
 from limen.parameters import IDENTITY, LOG
 from limen.results.fit import Fit, require_fit
 
@@ -95,7 +95,7 @@ def comparisons(
         for name, asked in choose_variables(data, variables).items()
         for contrast in contrasts(data, name, asked, sign, weights)
     ]
-    tests = Tests.of(hypothesis, joint, adjust, lambda: _labels(data, grouping, wanted))
+    tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: _labels(data, grouping, wanted))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     table = tabulate(data, chosen, grouping, wanted, comparison, options, tests)
     table.attrs["comparison"] = comparison
@@ -135,7 +135,7 @@ def slopes(
     chosen = Target.of(fit, target, given)
     data = AnalysisData.of(fit, newdata, chosen.terms)
     grouping, wanted = data.grouping_if(by, weights), slope_contrasts(data, variables, weights)
-    tests = Tests.of(hypothesis, joint, adjust, lambda: _labels(data, grouping, wanted))
+    tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: _labels(data, grouping, wanted))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     table = tabulate(data, chosen, grouping, wanted, "difference", options, tests)
     return _finished(table, grouping, tests, "identity")
@@ -196,7 +196,7 @@ def tabulate(
     wanted: list[Contrast],
     comparison: str,
     options: IntervalOptions,
-    tests: Tests,
+    tests: HypothesisOptions,
 ) -> pd.DataFrame:
     """Each contrast by row, or in each group."""
     if not wanted:
@@ -267,7 +267,7 @@ def undefined_averages(table: pd.DataFrame) -> list[str]:
 
 
 def _finished(
-    table: pd.DataFrame, grouping: Grouping | None, tests: Tests, scale: str
+    table: pd.DataFrame, grouping: Grouping | None, tests: HypothesisOptions, scale: str
 ) -> pd.DataFrame:
     if tests.replace_rows:
         return table

@@ -17,7 +17,7 @@ from limen.errors import DataError, LimenError
 from limen.formula import Rows
 from limen.formula.schema import find_columns
 from limen.inference.delta import Estimates, IntervalOptions, row_jacobians
-from limen.inference.hypotheses import Tests, with_scale
+from limen.inference.hypotheses import HypothesisOptions, with_scale
 from limen.inference.pooling import INTERVAL_SCALES
 from limen.model.association import SCALES, between_rows
 from limen.results.fit import Fit, require_fit
@@ -74,7 +74,7 @@ def correlations(
     model, (rows, others) = fit.model, _encode_together(fit, rows1, rows2)
 
     labels = {"rowid": np.repeat(np.arange(len(rows)), 3), "scale": list(SCALES) * len(rows)}
-    tests = Tests.of(hypothesis, joint, adjust, lambda: pd.DataFrame(labels))
+    tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: pd.DataFrame(labels))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     fitted = between_rows(model, fit.parameters, rows, others)
 

@@ -17,7 +17,7 @@ from limen.formula import Rows
 from limen.inference.delta import IntervalOptions, infer, numerical
 from limen.liability.cells import Margins
 from limen.model.association import cluster_levels, within_clusters
-from limen.parameters import LOG, LOGIT
+from limen.parameters import LOGIT
 from limen.results.fit import Fit, require_fit
 from limen.results.overview import average_variances, summarise_rows
 
@@ -149,22 +149,23 @@ def _each_term_alone(
     model, link = fit.model, fit.model.link
     owns = np.array([[term.label == own for term in model.terms] for own in cluster_levels(model)])
 
-    def share(parameters: Floats) -> Floats:
+    def shares(parameters: Floats) -> Floats:
+        """Of the whole variance, and of the term's and the errors' alone. The second's logit is
+        the logarithm of the term's variance, but for a constant."""
         variances = average_variances(model, parameters, moments)
-        return owns @ variances / (variances.sum() + link.error_variance)
-
-    def gap(parameters: Floats) -> Floats:
-        return _MEDIAN_GAP * np.sqrt(owns @ average_variances(model, parameters, moments))
+        own, errors = owns @ variances, link.error_variance
+        return np.concatenate([own / (variances.sum() + errors), own / (own + errors)])
 
     @np.errstate(all="ignore")
-    def odds_ratio(apart: Floats) -> Floats:
+    def odds_ratio(share: Floats) -> Floats:
+        apart = _MEDIAN_GAP * np.sqrt(link.error_variance * share / (1 - share))
         ends = link.quantile(probability) + np.array([-apart, apart]) / 2
         p, q = link.average_tails(np.nan_to_num(ends), 0.0)
         return np.where(np.isnan(apart) | bool(model.mixing), np.nan, p[1] / q[1] * q[0] / p[0])
 
-    estimands = [numerical(fit, share, LOGIT), numerical(fit, gap, LOG)]
-    found = [infer(fit, [each], options, boundary=True) for each in estimands]
-    ends = {"": "estimate", "_low": "conf_low", "_high": "conf_high"}
-    columns = {f"variance_share{end}": found[0][name] for end, name in ends.items()}
-    columns |= {f"median_odds_ratio{end}": odds_ratio(found[1][name]) for end, name in ends.items()}
+    found = infer(fit, [numerical(fit, shares, LOGIT)], options, boundary=True)
+    ends = ("", "_low", "_high")
+    whole, alone = np.hsplit(np.array([found[k] for k in ("estimate", "conf_low", "conf_high")]), 2)
+    names = [f"{name}{end}" for name in ("variance_share", "median_odds_ratio") for end in ends]
+    columns = dict(zip(names, [*whole, *odds_ratio(alone)], strict=True))
     return {name: np.outer(column, [1.0, np.nan]).ravel() for name, column in columns.items()}

@@ -14,7 +14,7 @@ from limen.effects.grid import AnalysisData, beside
 from limen.effects.targets import Target
 from limen.errors import LimenError
 from limen.inference.delta import Estimand, IntervalOptions, link_scale
-from limen.inference.hypotheses import Tests, with_scale
+from limen.inference.hypotheses import HypothesisOptions, with_scale
 from limen.results.fit import Fit, require_fit
 
 
@@ -95,7 +95,7 @@ def predictions(
     if grouping is not None:
         scale = link_scale(fit.model.link)
         estimand = GroupAverages(data, chosen, [[OBSERVED]], level, scale, grouping)
-    tests = Tests.of(hypothesis, joint, adjust, lambda: data.labels(grouping))
+    tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: data.labels(grouping))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     found = tests.infer(
         fit, [estimand], options, conditional=bool(chosen.terms), threshold=exceedance

@@ -22,6 +22,7 @@ from limen.inference.delta import Estimand, Estimates, IntervalOptions, infer
 from limen.inference.equations import Equation
 from limen.inference.multiplicity import (
     ADJUSTMENTS,
+    ROUNDING,
     LargestStatistic,
     adjusted_p_values,
     principal_axes,
@@ -32,7 +33,11 @@ from limen.results.fit import Fit, require_fit
 MAX_HYPOTHESES = 100_000  # all pairs of 447 rows
 MAX_TOGETHER = 1_000  # whose whole covariance is needed, for a joint test or the single step
 _STEP, _LEAST_STEP = 1e-4, 1e-6  # of a value's standard error, and of the value
-_CONTRADICTION = 1e-4  # standard errors by which dependent hypotheses may disagree, as rounding
+_CANCELLED = 1e-13  # of its parts: a difference that is only their rounding
+# Rows that share a coefficient differ in further ways through the link's curve alone. Those ways
+# vanish under the hypothesis, so a joint test leaves them out (Lütkepohl and Burda 1997). This
+# eigenvalue of the rows' correlations kept the test's size in simulations of a linear trend.
+_CURVATURE = 1e-2
 _PAIRINGS: dict[str, Callable[[int], Any]] = {
     "pairwise": lambda n: np.triu_indices(n, 1),
     "reference": lambda n: (np.zeros(n - 1, dtype=np.int64), np.arange(1, n)),
@@ -87,7 +92,9 @@ def hypotheses(
     if hypothesis is None:
         raise LimenError('Give a hypothesis, such as "age = 0". limen.anova tests every term.')
     names = fit.model.names
-    tests = Tests.of(hypothesis, joint, adjust, lambda: pd.DataFrame({"term": names}), names)
+    tests = HypothesisOptions.of(
+        hypothesis, joint, adjust, lambda: pd.DataFrame({"term": names}), names
+    )
     assert tests.contrasts is not None
     reasons = {
         j: "is on a boundary, where a Wald test fails. Use limen.confint or limen.compare"
@@ -120,7 +127,7 @@ class Contrasts:
         from scipy.sparse import csr_array
 
         if self.weights is not None:
-            return found.transformed(self.weights @ found.value, self.weights)
+            return _combined(found, self.weights @ found.value, self.weights)
         value = np.concatenate([each(found.value[None, at]) for each, at in self.equations])
         if found.jacobian is None:
             return Estimates(value, IDENTITY)
@@ -133,11 +140,11 @@ class Contrasts:
             slopes.append((each(middle + away) - each(middle - away)) / (2 * steps[at]))
         places = [at for _, at in self.equations]
         layout = np.concatenate(slopes), np.concatenate(places), np.cumsum([0, *map(len, places)])
-        return found.transformed(value, csr_array(layout, (len(value), len(self.rows))))
+        return _combined(found, value, csr_array(layout, (len(value), len(self.rows))))
 
 
 @dataclass(frozen=True)
-class Tests:
+class HypothesisOptions:
     """What `hypothesis=`, `joint=` and `adjust=` ask of an analysis.
 
     `sources` has each row's place among the estimands' values, or -1 for a row that was dropped.
@@ -147,6 +154,7 @@ class Tests:
     joint: bool = False
     adjust: str | None = None
     sources: Ints | None = None
+    least_eigenvalue: float = _CURVATURE
 
     @classmethod
     def of(
@@ -156,7 +164,7 @@ class Tests:
         adjust: str | None,
         labels: Callable[[], pd.DataFrame],
         names: Sequence[str] = (),
-    ) -> Tests:
+    ) -> HypothesisOptions:
         """Check the arguments against the `labels` of the analysis's rows, which are indexed by
         their sources. Text calls the rows by their `names`, or else `b0`, `b1`, ..."""
         if not isinstance(joint, bool | np.bool_):
@@ -174,7 +182,9 @@ class Tests:
             raise LimenError("This analysis has no rows to test.")
         if joint or adjust == "single-step":
             _require_few(count, MAX_TOGETHER)
-        return cls(contrasts, joint, adjust, rows.index.to_numpy())
+        return cls(
+            contrasts, joint, adjust, rows.index.to_numpy(), ROUNDING if names else _CURVATURE
+        )
 
     @property
     def replace_rows(self) -> bool:
@@ -201,7 +211,7 @@ class Tests:
         if self.joint:
             if options.draws is not None:
                 raise LimenError('A joint test takes interval="delta", not the bootstrap.')
-            return _joint_test(fit, _together(fit, estimands))
+            return _joint_test(fit, _together(fit, estimands), self.least_eigenvalue)
         largest = None
         if self.adjust == "single-step":
             whole = _together(fit, estimands)
@@ -355,6 +365,12 @@ def _nonlinear(texts: list[str], labels: pd.DataFrame, names: Sequence[str]) -> 
     return Contrasts(text, rows, equations=list(zip(equations, at, strict=True)))
 
 
+def _combined(found: Estimates, value: Floats, derivative: Any) -> Estimates:
+    """Rounding would pass for a significant difference between two rows that are always equal."""
+    cancelled = np.abs(value) < _CANCELLED * (abs(derivative) @ np.abs(found.value))
+    return found.transformed(np.where(cancelled, 0.0, value), derivative)
+
+
 def _select(found: Estimates, rows: Ints) -> Estimates:
     """Some of the estimates. A sparse product keeps the NaN of the others out."""
     from scipy.sparse import csr_array
@@ -385,7 +401,7 @@ def _df(fit: Fit, found: Estimates) -> Floats:
     return fit.df.of(found.jacobian, _posterior_variance(found))
 
 
-def _joint_test(fit: Fit, found: Estimates) -> dict[str, Any]:
+def _joint_test(fit: Fit, found: Estimates, least: float) -> dict[str, Any]:
     """Wald's, on the scale of the intervals. Hypotheses that follow from others count once."""
     scale = found.scale
     if scale.null is None:
@@ -399,13 +415,16 @@ def _joint_test(fit: Fit, found: Estimates) -> dict[str, Any]:
     assert found.jacobian is not None
     covariance, centre = found.covariance(), scale.forward(found.value)
     z = (centre - scale.null) * scale.slope(centre) / np.sqrt(np.diag(covariance))
-    values, vectors = principal_axes(covariance)
-    if np.abs(z - vectors @ (z @ vectors)).max() > _CONTRADICTION:
+    values, vectors = principal_axes(covariance, least)
+    if np.linalg.norm(z - vectors @ (z @ vectors)) > 10 * least**0.5 * max(
+        np.linalg.norm(z) / 10, 1
+    ):
         raise LimenError(
             f"These {len(z)} hypotheses vary in only {len(values)} independent ways, and do not "
             "follow from one another. Test fewer, or test the coefficients with limen.anova."
         )
-    return f_test(((z @ vectors) ** 2 / values).sum(), len(values), fit.df.joint(found.jacobian))
+    df = fit.df.joint((vectors.T / np.sqrt(np.diag(covariance))) @ found.jacobian)
+    return f_test(((z @ vectors) ** 2 / values).sum(), len(values), df)
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -64,10 +64,11 @@ def pool(
     first, name = tables[0], _scale_name(tables, scale)
     labels = list(first.columns[: list(first.columns).index("estimate")])
     tables = [_matched(table, first, labels, k) for k, table in enumerate(tables, 1)]
-    estimate, std_error, df = (
+    estimate, std_error, df, low, high = (
         np.array([table.reindex(columns=[column])[column] for table in tables], dtype=float)
-        for column in ("estimate", "std_error", "df")
+        for column in ("estimate", "std_error", "df", "conf_low", "conf_high")
     )
+    std_error[(std_error == 0) & (low < high)] = np.nan  # on a boundary, but not certain
     found = _rubin(
         estimate, std_error, np.where(np.isnan(df), np.inf, df), INTERVAL_SCALES[name], conf_level
     )
