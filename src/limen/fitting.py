@@ -28,7 +28,7 @@ from limen.integration.hierarchy import Hierarchy
 from limen.integration.problem import Problem
 from limen.model.specification import Model, enclosing_terms
 from limen.results.fit import Fit, Info
-from limen.results.reading import count_observations, read_design, source_paths
+from limen.results.reading import count_observations, read_design, recorded, source_paths
 from limen.terms import make_terms, with_distribution
 
 COVARIANCES = ("adjusted", "model", "robust", "sandwich")
@@ -136,7 +136,7 @@ def fit(
         given = {**reading, "distribution": distribution, "vcov": vcov, "method": method}
         given |= {"solver": solver, "penalty": prior}
         options = {
-            name: _recorded(value)
+            name: recorded(value)
             for name, value in given.items()
             if not (value is None or (isinstance(value, str) and value == _USUAL.get(name)))
         }
@@ -153,15 +153,6 @@ def fit(
 def usual_covariance(sample: Sample) -> str:
     """The `vcov` that suits how the rows were drawn."""
     return "sandwich" if sample.is_survey else "robust" if sample.units else "adjusted"
-
-
-def _recorded(value: Any) -> Any:
-    """An argument as a model file keeps it: names and settings, but no data."""
-    if isinstance(value, dict) and all(isinstance(name, str) for name in value.values()):
-        return dict(value)
-    if isinstance(value, list | tuple) and len(value) < 3 and set(map(type, value)) == {str}:
-        return list(value)
-    return value if isinstance(value, str | int | float) else "..."
 
 
 def fit_design(

@@ -1,6 +1,7 @@
 """Survey designs, against R's survey package and a pseudo-likelihood summed by brute force."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -175,3 +176,26 @@ def test_the_command_line(tmp_path, capsys):
 def test_refusals(formula, options, message):
     with pytest.raises(limen.LimenError, match=message):
         limen.fit(formula, DATA, **options)
+
+
+def test_a_format_1_file_keeps_its_units_and_quantiles():
+    fit = limen.load(Path(__file__).parents[1] / "results/format1/sampling.limen")
+    table = limen.sensitivity(fit, distributions=[])
+    assert np.isinf(table.df).all()
+    np.testing.assert_allclose(table.loglik, [-78.6293, -78.82, -77.0273], atol=1e-3)  # limen 0.2
+
+
+def test_the_link_check_follows_the_design():
+    rng, p_values = np.random.default_rng(5), []
+    for bend in [0.0] * 40 + [0.4]:
+        psu, x = np.arange(3000) // 75, rng.normal(size=3000)
+        y = 0.5 * x + bend * x**2 + 0.1 * x**2 * rng.normal(size=40)[psu] > rng.normal(size=3000)
+        chance = np.where(y & (x > 0.5), 0.3, 0.9)  # which bends the sample's own curve
+        data = pd.DataFrame({"y": y, "x": x, "psu": psu, "w": 1 / chance})[
+            rng.random(3000) < chance
+        ]
+        checks = limen.diagnose(
+            limen.fit("y ~ x", data, weights="w", cluster="psu", **SAMPLING)
+        ).checks
+        p_values.append(checks.set_index("check").p_value["link"])
+    assert (np.array(p_values[:-1]) < 0.05).sum() <= 6 and p_values[-1] < 0.001

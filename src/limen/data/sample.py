@@ -107,9 +107,9 @@ class Sample:
     def subset(self, index: Ints) -> Sample:
         """Some of the rows."""
         own, shared = (w if w is None else w[index] for w in (self.weights, self.cluster_weights))
-        counts = self.successes[index], self.trials[index]
+        successes, trials = self.successes[index], self.trials[index]
         inner = {t: weights[index] for t, weights in self.inner_weights.items()}
         units = tuple(codes[index] for codes in self.units)
         strata = None if self.strata is None else self.strata[index]
         design = self.sampling, inner, self.scaling, units, strata
-        return Sample(self.rows[index], *counts, own, shared, *design)
+        return Sample(self.rows[index], successes, trials, own, shared, *design)

@@ -122,6 +122,10 @@ def _refit(fit: Fit, link: str, distribution: str) -> Fit:
     model = fit_design(design, chosen, settings, distribution=distribution, vcov=vcov)
     if info.vcov == "sandwich":  # the same quantiles as the fit's own
         model = replace(model, df=fit.df)
+    shared = design.sample.cluster_weights
+    if design.sample.sampling and shared is not None and "weight_type" not in info.options:
+        # Format 1 states its log-likelihood in the units of its cluster weights.
+        model = replace(model, info=replace(model.info, loglik=model.loglik * shared.mean()))
     if not model.converged:
         raise LimenError("The optimiser did not converge.")
     return model

@@ -166,7 +166,8 @@ def build_design(
     named = {key: read_weights(key, w, data) for key, w in given.items() if w is not None}
     clusters = [_read_groups("cluster", way, data) for way in ways(cluster)]
     stratum = None if strata is None else _read_groups("strata", strata, data)
-    needed = dict([*named.values(), *clusters, *filter(None, [stratum])])
+    needed: dict[str, Column] = dict(named.values())
+    needed.update([*clusters, stratum] if stratum else clusters)
     keep, dropped = _complete_rows({**needed, **columns}, len(data))
     for _, values in named.values():
         keep &= values > 0

@@ -74,9 +74,10 @@ def _same_scaling(first: Fit, other: Fit) -> bool:
     if first.design and other.design:
         if not first.design.sample.sampling and not other.design.sample.sampling:
             return True
-        return np.allclose(
-            *(rescaled(f.require_design().sample).outcome_weights for f in (first, other))
-        )
+        if first.info.options.get("weight_type") != other.info.options.get("weight_type"):
+            return False  # counts, or format 1, whose log-likelihood is in the weights' units
+        here, there = (rescaled(design.sample) for design in (first.design, other.design))
+        return np.allclose(here.outcome_weights, there.outcome_weights)
     if first.info.options.get("weight_type") != "sampling":
         return True
     one, two = (

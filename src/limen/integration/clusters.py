@@ -147,6 +147,7 @@ def rescaled(sample: Sample) -> Sample:
         full = sample.outcome_weights / sample.trials
         return replace(sample, weights=full / full.mean(), cluster_weights=None, inner_weights={})
     codes = [rows.codes for rows in sample.rows.terms]
+    given: dict[int, Floats | None]
     given = {codes[t].max(): weights for t, weights in sample.inner_weights.items()}
     scale = sample.scaling != "none" or (sample.cluster_weights is None and not given)
     given[len(groups.weight) - 1] = sample.cluster_weights

@@ -32,6 +32,15 @@ def _names(given: list[Any]) -> list[str]:
     return [name for name in given if isinstance(name, str)]
 
 
+def recorded(value: Any) -> Any:
+    """An argument as a model file keeps it: names and settings, but no data."""
+    if isinstance(value, dict) and all(isinstance(name, str) for name in value.values()):
+        return dict(value)
+    if isinstance(value, list | tuple) and len(value) < 3 and set(map(type, value)) == {str}:
+        return list(value)
+    return value if isinstance(value, str | int | float) else "..."
+
+
 def source_paths(data: Any) -> tuple[str, ...]:
     """The data's file, if they came from one."""
     is_path = isinstance(data, str | os.PathLike)

@@ -28,7 +28,7 @@ from limen.results.importing.given import (
     read_variances,
     with_value_labels,
 )
-from limen.results.reading import count_observations, source_paths, weight_columns
+from limen.results.reading import count_observations, recorded, source_paths, weight_columns
 from limen.terms import Term, make_terms
 
 
@@ -120,6 +120,8 @@ def from_estimates(
         found = restore(Problem.of(rescaled(sample), family, terms), Settings(), parameters, root)
         method += f"; likelihood by {found.integrator.description}"
         loglik, error = found.loglik, found.error
+    weighting = {"weights": weights, "cluster_weights": cluster_weights, "weight_type": weight_type}
+    weighting["weight_scaling"] = None if weight_scaling == "size" else weight_scaling
     info = Info(
         loglik=loglik,
         n_obs=count_observations(sample),
@@ -129,6 +131,7 @@ def from_estimates(
         notes=tuple(notes),
         dropped=dict(design.dropped),
         n_dropped=design.n_input - len(sample),
+        options={name: recorded(value) for name, value in weighting.items() if value is not None},
         imported=True,
     )
     return Fit(model, parameters, root, info, Settings(), design, found, sources=source_paths(data))
