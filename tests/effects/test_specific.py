@@ -75,24 +75,85 @@ def test_averages_match_gibbs_sampling(kind):
 
 
 @pytest.mark.parametrize("kind", ["slope", "nested", "ar1", "crossed"])
-def test_unseen_rows_get_the_population_result(kind):
-    data, formula = study(kind, "logit", groups=40)
-    fit = limen.fit(formula, data, "logit")
-    new = data.head(8).assign(g=999, top=999, item=999)
-    for analysis in (limen.predictions, limen.avg_predictions, limen.slopes, limen.avg_comparisons):
-        with pytest.warns(limen.LimenWarning, match="8 of 8 rows are in 1 unseen level"):
-            specific = analysis(fit, newdata=new, target="specific")
-        np.testing.assert_allclose(specific[NUMBERS], analysis(fit, newdata=new)[NUMBERS], 1e-9)
+def test_unseen_groups_match_draws_of_new_effects(kind):
+    data, formula = study(kind, groups=60)
+    fit = with_known_parameters(limen.fit(formula, data, vcov="model"))
+    new = data.head(12).assign(g=np.repeat([998, 999], 6), top=999, item=np.arange(12) % 3 + 999)
+    rows, rng = fit.encode(new), np.random.default_rng(0)
+    i, j = np.divmod(np.arange(144), 12)
+    prior = fit.model.covariance(fit.parameters, rows[i], rows[j]).reshape(12, 12)
+    eta = rng.multivariate_normal(rows.fixed @ fit.parameters[:3], prior, 40000, method="eigh").T
+    with pytest.warns(limen.LimenWarning, match="12 of 12 rows are in"):
+        by_row = limen.predictions(fit, new, target="specific", exceedance=0.4)
+        average = limen.avg_predictions(fit, new, target="specific", exceedance=0.4)
+        change = limen.avg_comparisons(fit, "treated", newdata=new, target="specific")
+    np.testing.assert_allclose(by_row.estimate, fit.predict(new), 1e-9)
+    for table, draws, slack in [
+        (by_row, ndtr(eta), 0.01),
+        (average, ndtr(eta).mean(0)[None], 0.04),
+    ]:
+        ends = np.quantile(draws, [0.025, 0.975], axis=1).T
+        np.testing.assert_allclose(table[["conf_low", "conf_high"]], ends, atol=slack)
+        np.testing.assert_allclose(table.exceedance, (draws > 0.4).mean(axis=1), atol=slack)
+    untreated = eta - fit.parameters[2] * new.treated.to_numpy()[:, None]
+    draws = (ndtr(untreated + fit.parameters[2]) - ndtr(untreated)).mean(axis=0)
+    assert change.std_error[0] == pytest.approx(draws.std(), rel=0.2)
 
 
-def test_given_matches_an_unseen_inner_level():
+def test_many_unseen_groups_average_to_the_population():
+    data, formula = study("intercept", "logit", groups=40)
+    fit = limen.fit(formula, data, "logit", vcov="model")
+    new = pd.DataFrame({"g": 1000 + np.arange(20000), "x": 0.5, "treated": 1})
+    with pytest.warns(limen.LimenWarning, match="unseen"):
+        specific = limen.avg_predictions(fit, new, target="specific")
+    columns = ["estimate", "conf_low", "conf_high"]
+    np.testing.assert_allclose(specific[columns], limen.avg_predictions(fit, new)[columns], 0.001)
+
+
+def test_a_term_that_given_leaves_out_is_averaged_and_an_unseen_one_is_predicted():
     data, formula = study("nested", "logit", groups=60)
     fit = limen.fit(formula, data, "logit")
     narrowed = limen.predictions(fit, data, target="specific", given="top")
+    new = data.assign(g=999)
+    pd.testing.assert_frame_equal(
+        limen.predictions(fit, new, target="specific", given="top")[NUMBERS], narrowed[NUMBERS]
+    )
     with pytest.warns(limen.LimenWarning, match="15 unseen levels of top:g"):
-        unseen = limen.predictions(fit, data.assign(g=999), target="specific")
-    np.testing.assert_allclose(narrowed[NUMBERS], unseen[NUMBERS])
+        unseen = limen.predictions(fit, new, target="specific")
+    np.testing.assert_allclose(narrowed.estimate, unseen.estimate)
     np.testing.assert_allclose(narrowed.estimate, fit.predict(target="specific", given="top"))
+    assert (unseen.std_error > narrowed.std_error).all()
+
+
+@pytest.mark.parametrize("link", ["probit", "logit", "cloglog"])
+@pytest.mark.parametrize("kind", ["slope", "nested", "field"])
+def test_the_average_of_one_row_is_that_row(kind, link):
+    data, formula = study(kind, link, groups=24)
+    fit, new = limen.fit(formula, data, link), data[::12].assign(cell=np.arange(12))
+    new = new.assign(east=new.east + 0.03)
+    options, columns = {"target": "specific", "exceedance": 0.3}, [*NUMBERS, "exceedance", "df"]
+    average = limen.avg_predictions(fit, new, by="cell", **options)
+    np.testing.assert_allclose(
+        average[columns], limen.predictions(fit, new, **options)[columns], 1e-4
+    )
+
+
+def test_rare_outcomes_in_cells_and_districts_match_gibbs_sampling():
+    rng = np.random.default_rng(4)
+    data = pd.DataFrame(rng.random((40, 2)), columns=["east", "north"]).sort_values("east")
+    data = data.assign(cell=range(40), district=np.arange(40) // 4).iloc[np.arange(480) // 12]
+    data = data.assign(x=rng.normal(size=480), treated=np.arange(480) % 2).reset_index(drop=True)
+    eta = -1.9 + 1.1 * np.sin(6 * data.east) * np.cos(5 * data.north)
+    data["y"] = 1 * (rng.random(480) < ndtr(eta))
+    fit = with_known_parameters(limen.fit("y ~ x + treated + exponential(east, north)", data))
+    chance = pd.DataFrame(ndtr(posterior_draws(fit, data, 15000)))
+    for by in ("cell", "district"):
+        draws = chance.groupby(data[by]).mean().to_numpy()
+        table = limen.avg_predictions(fit, data, by=by, target="specific", exceedance=0.03)
+        np.testing.assert_allclose(table.exceedance, (draws > 0.03).mean(axis=1), atol=0.05)
+        # Propagation's posterior is normal, and lacks the skew of a place with no events.
+        ratio = table.conf_high / np.quantile(draws, 0.975, axis=1)
+        assert ratio.between(0.9, 1.35).all()
 
 
 def test_large_clusters_pin_their_own_probability():

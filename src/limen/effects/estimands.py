@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -13,7 +14,13 @@ import numpy as np
 from limen._numerics.arrays import Floats, Ints, sum_by, summing
 from limen.effects.contrasts import Contrast, Scenario, in_turn
 from limen.effects.grid import AnalysisData, Grouping
-from limen.effects.targets import Target, combined_jacobian, posterior_error
+from limen.effects.targets import (
+    Target,
+    average_moments,
+    combined_jacobian,
+    moment_sums,
+    posterior_error,
+)
 from limen.inference.delta import Estimates, link_scale
 from limen.parameters import IDENTITY, Scale
 from limen.posterior.error import PosteriorError
@@ -43,13 +50,48 @@ def odds_ratio(p: Floats, q: Floats) -> tuple[Floats, Floats]:
 
 
 @dataclass(frozen=True, eq=False)
-class RowPredictions:
-    """Each row's probability."""
+class _UnderTarget(ABC):
+    """An estimand that may condition on the random terms."""
 
     data: AnalysisData
     target: Target
 
+    @abstractmethod
+    def runs(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
+        """The estimates, with errors that take the posterior's variance parameters as known."""
+
     def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
+        """Values are the fit's own, and their errors those under `Fit.widened`."""
+        fit = self.target.fit
+        if root is None or not self.target.terms or fit.widened is None:
+            yield from self.runs(parameters, root)
+            return
+        values = Estimates.stack(list(self.runs(parameters, None))).value
+        wide = replace(self, target=replace(self.target, fit=fit.widened))
+        for run in wide.runs(fit.widened.parameters, root):
+            own, values = np.split(values, [len(run.value)])
+            yield _centred_on(run, own)
+
+
+def _centred_on(found: Estimates, value: Floats) -> Estimates:
+    """The errors of `value`, where `found` has the posterior's means and the errors of those."""
+
+    def error(about_mean: Callable[[], PosteriorError]) -> PosteriorError:
+        return replace(about_mean(), bias=np.nan_to_num(value - found.value))
+
+    if moments := found.moments:
+        bias = (found.scale.forward(value) - found.scale.forward(found.value))[moments.rows]
+        bias[~np.isfinite(bias)] = 0.0
+        moments = replace(moments, mean=moments.mean + bias, variance=moments.variance + bias**2)
+    biased = partial(error, found.posterior_error) if found.posterior_error else None
+    return replace(found, value=value, posterior_error=biased, moments=moments)
+
+
+@dataclass(frozen=True, eq=False)
+class RowPredictions(_UnderTarget):
+    """Each row's probability."""
+
+    def runs(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
         def work(part: slice) -> Estimates:
             (found,) = self.target.evaluate(parameters, root, [self.data.rows[part]])
             p, scale = found.averages.p, link_scale(self.data.fit.model.link)
@@ -69,16 +111,14 @@ class RowPredictions:
 
 
 @dataclass(frozen=True, eq=False)
-class RowContrasts:
+class RowContrasts(_UnderTarget):
     """A combination of two scenarios' probabilities in each row."""
 
-    data: AnalysisData
-    target: Target
     scenarios: Sequence[Scenario]
     combine: Combination
     scale: Scale
 
-    def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
+    def runs(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
         def work(part: slice) -> Estimates:
             versions = (scenario.rows(self.data, part) for scenario in self.scenarios)
             found = list(self.target.evaluate(parameters, root, versions))
@@ -98,23 +138,22 @@ class RowContrasts:
 
 
 @dataclass(frozen=True, eq=False)
-class GroupAverages:
+class GroupAverages(_UnderTarget):
     """For each of `contrasts` in turn, a combination of its scenarios' averages in each group.
 
     A scenario that several share is worked out once. A target that conditions takes only one.
     """
 
-    data: AnalysisData
-    target: Target
     contrasts: Sequence[Sequence[Scenario]]
     combine: Combination
     scale: Scale
     grouping: Grouping
 
-    def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
+    def runs(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
         scenarios = list(dict.fromkeys(each for sides in self.contrasts for each in sides))
         size, conditional = len(self.grouping), root is not None and bool(self.target.terms)
         errors: list[list[PosteriorError]] = []  # by run of rows, then by scenario
+        shaped, shapes = conditional and self.combine is level and self._is_skewed(), []
 
         def work(part: slice | Ints, shares: Floats, groups: Ints) -> Floats:
             """By scenario and group: the probability, its complement, then any Jacobian."""
@@ -129,6 +168,8 @@ class GroupAverages:
             if conditional:
                 by_row = posterior_error(kept, [weights] * len(kept), scenario.width is not None)
                 errors.append([error.combined(summing(groups, size)) for error in by_row])
+                if shaped:
+                    shapes.append(sum_by(groups, moment_sums(each, by_row[0], weights), size))
             return np.array(sums)
 
         sums = _sum_over_rows(self.target, self.grouping, work)
@@ -145,7 +186,19 @@ class GroupAverages:
             return PosteriorError.stack(parts, add=True)
 
         jacobian = None if root is None else np.vstack(jacobians)
-        yield Estimates(np.concatenate(values), self.scale, jacobian, error if errors else None)
+        found = Estimates(np.concatenate(values), self.scale, jacobian, error if errors else None)
+        if shapes:
+            own = sums[0, :, :2], jacobians[0], error().variance(), reduce(add, shapes)
+            found = replace(found, moments=average_moments(self.target.fit.model.link, *own))
+        yield found
+
+    def _is_skewed(self) -> bool:
+        """Whether intervals follow the posterior's shape. vcov="model" keeps the plain delta
+        method, except for unseen groups, where that is far off."""
+        fit, rows = self.target.fit, self.data.rows.terms
+        schema = fit.model.schema
+        unseen = any((rows[t].codes >= schema.n_levels(t)).any() for t in self.target.terms)
+        return not schema.by_code and (unseen or fit.info.vcov != "model")
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from limen._numerics.arrays import Floats, Ints, product, summing
+from limen._numerics.arrays import Bools, Floats, Ints, product, summing
 from limen._numerics.threads import even_chunks, map_chunks, thread_count
 from limen.errors import LimenError
+from limen.families import Link
 from limen.formula import Rows, TermRows
 from limen.inference.delta import LinkMoments
 from limen.model import prediction
@@ -109,6 +111,23 @@ class RowProbabilities:
     def design(self, t: int) -> Floats:
         return self.fit.model.terms[t].design(self.rows.terms[t])
 
+    @cached_property
+    def unseen(self) -> Bools:
+        """By row and term: whether the target conditions on a group that the fit never saw."""
+        schema, unseen = self.fit.model.schema, np.zeros_like(self.mixture.known)
+        for t in () if schema.by_code else self.links:  # format 1 took them for the population
+            unseen[:, t] = self.rows.terms[t].codes >= schema.n_levels(t)
+        return unseen
+
+    @cached_property
+    def own(self) -> RowMixtures:
+        """The sum of the terms that the target conditions on: unseen groups have their prior."""
+        if not self.unseen.any():
+            return self.mixture
+        rest = replace(self.mixture, known=~self.unseen)
+        whole = prediction.components(self.fit.model, self.fit.parameters, self.rows, rest)
+        return replace(whole, known=self.mixture.known | self.unseen)
+
     def jacobian(self) -> Floats:
         """The Jacobian of each row's probability."""
         return combined_jacobian([self], [1.0])
@@ -132,7 +151,7 @@ class RowProbabilities:
 
     def link_moments(self) -> LinkMoments:
         """The posterior moments of the link of the probability, where a row has a known term."""
-        fit, mixture, link = self.fit, self.mixture, self.fit.model.link
+        fit, mixture, link = self.fit, self.own, self.fit.model.link
         mean, variance = mixture.moments()
         away, sd = mixture.mean - mean[mixture.row], np.sqrt(variance)
         skew = np.nan_to_num(mixture.average(away**3 + 3 * away * mixture.variance) / sd**3)
@@ -190,12 +209,15 @@ def posterior_error(
     moved = [t for t, link in first.links.items() if link is not last.links[t]]
     # A process that is not differentiable has a slope only as its nodes interpolate it.
     smoothed = [t for t in moved if is_slope and _is_rough(first, last, t)]
-    sds = [np.sqrt(each.mixture.moments()[1]) for each in found]
+    sds = [np.sqrt(each.own.moments()[1]) for each in found]
     keys = [np.hstack([each.places(t) for t in each.links]) for each in found]
     errors = []
     for each, weight, sd, key in zip(found, weights, sds, keys, strict=True):
         error = _linear_error(each, weight * each.averages.first, smoothed)
-        loading = weight * each.averages.second * sd**2 / np.sqrt(2)
+        unseen, own = _unseen_effects(
+            each, weight * each.averages.first, weight * each.averages.second
+        )
+        loading = weight * each.averages.second * np.sqrt(np.maximum(sd**4 - own**2, 0.0) / 2)
         quadratic = Loadings.of_rows(rows, len(rows), loading, key)
         if moved and each is last:
             # The squares of two normal errors correlate as the square of their correlation.
@@ -206,16 +228,59 @@ def posterior_error(
             shared[(keys[0] == key).all(axis=1)] = 1.0
             parts = np.append(loading * shared, loading * np.sqrt(1 - shared**2))
             quadratic = Loadings.of_rows(np.tile(rows, 2), len(rows), parts, np.vstack(keys))
-        errors.append(replace(error, quadratic=quadratic))
+        errors.append(replace(error, quadratic=quadratic, unseen=unseen))
     return errors
+
+
+def moment_sums(found: RowProbabilities, error: PosteriorError, weights: Floats) -> Floats:
+    """What each row adds to the sums that `average_moments` takes. `error` is the rows' own."""
+    moments, link, averages = found.link_moments(), found.fit.model.link, found.averages
+    at, centre = moments.rows, link.quantile_of_tails(*averages[:2])[moments.rows]
+    if isinstance(found.fit.posterior, GaussianPosterior):  # the same, with nothing to factor
+        known = found.own.moments()[1]
+        variance = weights**2 * known * (averages.first**2 + known * averages.second**2 / 2)
+    else:
+        variance = error.variance()
+    sd, spread = np.sqrt(variance[at]), np.sqrt(moments.variance)
+    slope = weights[at] * link.pdf(centre)
+    shape = [sd, slope * spread, sd * (moments.mean - centre), sd * moments.third / spread**3]
+    sums = np.zeros((len(weights), len(shape) + moments.jacobian.shape[1]))
+    sums[at] = np.column_stack([*shape, slope[:, None] * moments.jacobian])
+    return np.where(np.isfinite(sums), sums, 0.0)
+
+
+def average_moments(
+    link: Link, tails: Floats, jacobian: Floats, variance: Floats, sums: Floats
+) -> LinkMoments:
+    """The posterior moments of the link of average probabilities, given their `variance`.
+
+    If its rows all err together, an average has their shape: exactly so for a single row. If they
+    are many and independent, it is normal. Its variance says where it lies between the two, as the
+    skewness of a mean of `n` falls with its standard deviation, by the root of `n`.
+    """
+    at = np.flatnonzero((variance > 0) & (sums[:, 1] > 0))
+    centre, (together, own, offset, skewness) = link.quantile_of_tails(*tails[at].T), sums[at, :4].T
+    share, density = np.minimum(variance[at] / together**2, 1.0), link.pdf(centre)
+    stretch = 1 / (1 - share + share * (together / own) ** 2)  # exact for a normal under probit
+    spread = np.sqrt(variance[at] * stretch) / density
+    return LinkMoments(
+        link,
+        at,
+        centre + offset / together * variance[at] * stretch / own**2,
+        spread**2,
+        skewness / together * np.sqrt(share) * spread**3,
+        (jacobian[at] + share[:, None] * (sums[at, 4:] - jacobian[at])) / density[:, None],
+    )
 
 
 def _linear_error(found: RowProbabilities, slope: Floats, smoothed: list[int]) -> PosteriorError:
     """The error of the known terms' sum in each row, times a slope."""
     posterior, n, between = found.fit.posterior, len(slope), {}
     for t, link in found.links.items():
-        loading = slope * np.sqrt(link.residual) * posterior.values[t][0]
-        at = np.flatnonzero((link.residual > _AT_A_NODE) & (np.abs(loading) > 0))
+        # A new group's series or field is all between nodes.
+        residual = link.residual + found.unseen[:, t] * (not posterior.terms[t].independent_nodes)
+        loading = slope * np.sqrt(residual) * posterior.values[t][0]
+        at = np.flatnonzero((residual > _AT_A_NODE) & (np.abs(loading) > 0))
         if t not in smoothed:
             keys = found.places(t, at), link.sparse_rows.index[at], link.sparse_rows.weight[at]
             between[t] = Loadings.of_rows(at, n, loading[at], np.hstack(keys))
@@ -223,7 +288,40 @@ def _linear_error(found: RowProbabilities, slope: Floats, smoothed: list[int]) -
     latents = summing(sums.index, posterior.latents.size).T
     latents.data = np.nan_to_num(sums.weight * slope[:, None]).ravel()
     nothing = Loadings.of_rows(np.arange(0), n, np.empty(0), np.empty((0, 1)))
-    return PosteriorError(partial(_normal_posterior, found.fit), latents, between, nothing)
+    normal, unseen = (
+        partial(_normal_posterior, found.fit),
+        _unseen_effects(found, slope, 0 * slope)[0],
+    )
+    return PosteriorError(normal, latents, between, nothing, unseen, np.zeros(n))
+
+
+def _unseen_effects(
+    found: RowProbabilities, first: Floats, second: Floats
+) -> tuple[Loadings, Floats]:
+    """Loadings on the standardised effects of new groups, and each row's variance from them.
+
+    `first` and `second` are derivatives in the linear predictor. The second loads on the effects'
+    squares and products, which are uncorrelated with the effects and with each other.
+    """
+    posterior, variance, effects = found.fit.posterior, np.zeros(len(first)), []
+    for t in found.links:
+        term, unseen = posterior.terms[t], found.unseen[:, t]
+        if term.independent_nodes and unseen.any():
+            loadings = np.nan_to_num(found.design(t) @ term.root(posterior.values[t])).T * unseen
+            variance += (loadings**2).sum(axis=0)
+            for name, loading in enumerate(loadings, posterior.latents.first[t]):
+                effects.append((loading, (name, found.rows.terms[t].codes)))
+    errors: list[tuple[Floats, Any]] = [
+        (first * loading, (*key, -1, -1)) for loading, key in effects
+    ]
+    for (one, key), (two, other) in combinations_with_replacement(effects, 2):
+        errors.append((second * one * two / np.sqrt(1 + (key is other)), (*key, *other)))
+    parts = [(np.arange(0), np.empty(0), np.empty((0, 4)))]
+    for loading, names in errors:
+        at = np.flatnonzero(np.nan_to_num(loading))
+        parts.append((at, loading[at], np.column_stack(np.broadcast_arrays(*names))[at]))
+    rows, values, keys = map(np.concatenate, zip(*parts, strict=True))
+    return Loadings.of_rows(rows, len(first), values, keys), variance
 
 
 def _is_rough(low: RowProbabilities, high: RowProbabilities, t: int) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -232,33 +233,47 @@ def _values(estimand: Estimand, parameters: Floats) -> Estimates:
 
 
 def _with_profile_limits(fit: Fit, estimand: Estimand, level: float) -> dict[str, Floats]:
-    """Combine how far each parameter's own limits move the estimates (Zou and Donner 2008)."""
+    """Combine how far each parameter's own limits move the estimates (Zou and Donner 2008).
+
+    A term with slopes has a size, its `average_sd`, which is better known than its parameters'
+    separate limits suggest. So the size moves by limits of its own, and the parameters hold it.
+    """
     assert fit.covariance_root is not None
     limits, root = fit.limits if level == 0.95 else fit.limits_at(level), fit.covariance_root.copy()
+    size_limits = fit.average_limits if level == 0.95 else fit.average_limits_at(level)
+    at, sizes = fit.parameters, {t: fit.average_sd(t, fit.parameters) for t in size_limits}
     correlation, paths = np.eye(len(limits)), np.eye(len(root))[list(limits)]
     if fit.info.vcov == "adjusted":  # the other parameters follow each one, as their regressions do
-        unit = np.nan_to_num(root[list(limits)] / fit.std_errors[list(limits), None])
-        correlation, regression = (
-            np.where(correlation, 1.0, unit @ unit.T),
-            root @ np.linalg.pinv(unit, 1e-6),
-        )
+        own = [_jacobian(fit, partial(fit.average_sd, t), at, root, ()) for t in sizes]
+        every = np.vstack([root[list(limits)], *own])
+        every = np.nan_to_num(every / np.linalg.norm(every, axis=1, keepdims=True))
+        correlation, unit = np.where(np.eye(len(every)), 1.0, every @ every.T), every[: len(limits)]
+        regression = root @ np.linalg.pinv(unit, 1e-6)
         root, p = root - regression @ unit, fit.model.n_coefficients
         paths[:, :p] = np.nan_to_num(
             regression[:p] / fit.std_errors[list(limits)], posinf=0.0, neginf=0.0
         ).T
     root[list(limits)] = 0.0
-    found = Estimates.stack(list(estimand(fit.parameters, root)))
+    for t in (t for t, size in sizes.items() if size):
+        growth = _jacobian(fit, partial(fit.average_sd, t), at, root, ()) / sizes[t]
+        root -= np.outer(at - _resized(fit, at, {t: 0.0}), growth)
+    found = Estimates.stack(list(estimand(at, root)))
     estimate, rest = found.value, _wald(found, fit.df, level)
-    shifts = np.zeros((3, len(limits), len(estimate)))
-    for k, (j, ends) in enumerate(limits.items()):
+
+    def moved(k: int, j: int, end: float) -> Floats:
+        if k >= len(limits):
+            return _resized(fit, at, {j: end if end < np.inf else _FAR_OUT * max(sizes[j], 1.0)})
+        end = end if np.isfinite(end) else _FAR_OUT * max(at[j], 1.0)
+        parameters = at + paths[k] * np.nan_to_num(end - at[j], neginf=0.0)
+        parameters[j] = end
+        return _resized(fit, parameters, sizes)
+
+    shifts = np.zeros((3, len(correlation), len(estimate)))
+    for k, (j, ends) in enumerate([*limits.items(), *size_limits.items()]):
         for side, end in enumerate(ends):
             if not np.isnan(end):
-                end = end if np.isfinite(end) else _FAR_OUT * max(fit.parameters[j], 1.0)
-                parameters = fit.parameters + paths[k] * np.nan_to_num(
-                    end - fit.parameters[j], neginf=0.0
-                )
-                parameters[j] = end
-                shifts[side, k] = np.nan_to_num(_values(estimand, parameters).value - estimate)
+                there = _values(estimand, moved(k, j, end)).value
+                shifts[side, k] = np.nan_to_num(there - estimate)
     way = np.where(shifts[1] < shifts[0], -1.0, 1.0)
     below, above = (
         (rest[name] - estimate) ** 2 + np.einsum("jn,jk,kn->n", far, correlation, far)
@@ -269,6 +284,17 @@ def _with_profile_limits(fit: Fit, estimand: Estimand, level: float) -> dict[str
         "conf_low": np.maximum(estimate - np.sqrt(below), lowest),
         "conf_high": np.minimum(estimate + np.sqrt(above), highest),
     }
+
+
+def _resized(fit: Fit, parameters: Floats, sizes: dict[int, float]) -> Floats:
+    """The parameters, with some terms scaled to have these `average_sd`."""
+    parameters = parameters.copy()
+    for t, size in sizes.items():
+        sds = fit.model.spans[t].start + np.arange(len(fit.model.terms[t].effects))
+        if not parameters[sds].any():  # it has no shape to keep: every effect adds as much
+            parameters[sds] = np.diag(fit.effect_moments(t)) ** -0.5
+        parameters[sds] *= size / fit.average_sd(t, parameters)
+    return parameters
 
 
 def numerical(fit: Fit, function: Callable[[Floats], Floats], scale: Scale) -> Estimand:
@@ -318,7 +344,7 @@ def row_jacobians(
 
 
 def _jacobian(
-    fit: Fit, function: Callable[[Floats], Floats], at: Floats, axes: Floats, shape: tuple[int, ...]
+    fit: Fit, function: Callable[[Floats], Any], at: Floats, axes: Floats, shape: tuple[int, ...]
 ) -> Floats:
     """Central differences along each column of `axes`, in steps that stay inside the model."""
     jacobian, room = np.zeros((*shape, axes.shape[1])), fit.model.room(fit.parameters)

@@ -70,7 +70,7 @@ def check_places(
             )
     if notes:
         warn(
-            f"In the new data, {'; '.join(notes)}. They get the population's average over that "
+            f"In the new data, {'; '.join(notes)}. Their estimates average over that "
             "term. If that is not meant, check the spelling and the units."
         )
 

@@ -3,7 +3,8 @@
 A probability is expanded to second order in the random terms about their posterior mean. The
 error of a sum of probabilities then has three uncorrelated parts: one linear in the nodes, one
 linear in what a process does between its nodes, and a quadratic one. Each is kept as a sparse
-matrix of loadings with a row for each estimate, so estimates combine by a matrix product.
+matrix of loadings with a row for each estimate, so estimates combine by a matrix product. Groups
+that the fit never saw add their whole effects.
 """
 
 from __future__ import annotations
@@ -54,6 +55,8 @@ class PosteriorError:
     latents: Sparse
     between_nodes: dict[int, Loadings]  # for each term, keyed by group, place, nodes and weights
     quadratic: Loadings  # independent, but for rows at the same groups, times and places
+    unseen: Loadings  # new groups' effects and their products, keyed by effect and group twice
+    bias: Floats  # how far each estimate is from the mean of this posterior
 
     def combined(self, matrix: Any) -> PosteriorError:
         """The errors of the linear combinations in the rows of a matrix."""
@@ -65,7 +68,8 @@ class PosteriorError:
             return Loadings(left @ part.matrix, part.keys)
 
         between = {t: times(part) for t, part in self.between_nodes.items()}
-        return PosteriorError(self.normal, left @ self.latents, between, times(self.quadratic))
+        rest = times(self.quadratic), times(self.unseen), left @ self.bias
+        return PosteriorError(self.normal, left @ self.latents, between, *rest)
 
     @staticmethod
     def stack(parts: Sequence[PosteriorError], add: bool = False) -> PosteriorError:
@@ -85,6 +89,8 @@ class PosteriorError:
                 t: join([part.between_nodes[t] for part in parts]) for t in parts[0].between_nodes
             },
             quadratic=join([part.quadratic for part in parts]),
+            unseen=join([part.unseen for part in parts]),
+            bias=(np.add.reduce if add else np.concatenate)([part.bias for part in parts]),
         )
 
     def variance(self) -> Floats:
@@ -109,7 +115,9 @@ class PosteriorError:
 
     def _roots(self, jointly: bool) -> list[Any]:
         """Loadings on independent errors, for the parts that are not linear in the nodes."""
-        roots = [self.quadratic.merged().matrix]
+        roots = [self.quadratic.merged().matrix, self.bias[:, None]]
+        if len(self.unseen.keys):
+            roots.append(self.unseen.merged().matrix)
         for t, part in self.between_nodes.items():
             posterior = self.normal()[0]
             matrix, keys = part.merged(1 + posterior.nodes[t].values.shape[1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,13 @@ from limen.errors import LimenError
 from limen.estimation.degrees_of_freedom import NORMAL, DegreesOfFreedom, quantile
 from limen.estimation.estimate import Estimate
 from limen.estimation.few_clusters import adjusted_maximum
-from limen.estimation.limits import Limits, variance_limits
+from limen.estimation.limits import (
+    Limits,
+    average_sd,
+    average_sd_limits,
+    variance_limits,
+    widened_parameters,
+)
 from limen.estimation.maximum_likelihood import Settings, restore
 from limen.formula import Design, Rows
 from limen.integration.clusters import rescaled
@@ -66,6 +72,8 @@ class Stored:
     posterior: Posterior | None = None
     sensitivity: tuple[Floats, ...] | None = None
     path: str | None = None  # the file's own
+    average_limits: Limits | None = None
+    widened: tuple[Floats, Posterior, tuple[Floats, ...]] | None = None  # parameters, and the rest
 
 
 NOTHING_STORED = Stored()
@@ -178,7 +186,18 @@ class Fit:
 
     @property
     def random_effects(self) -> pd.DataFrame:
-        return tables.random_effect_table(self.model, self.posterior)
+        posterior, errors = self.posterior, []
+        wide = self.widened or self
+        for t in range(len(posterior.terms)):
+            variance = np.maximum(wide.posterior.variances(t), 0.0)
+            df = np.full(variance.shape, np.inf)
+            if self.info.vcov == "adjusted" and self.covariance_root is not None:
+                variance += (wide.posterior.means(t) - posterior.means(t)) ** 2
+                jacobian = wide.posterior_sensitivity[t].reshape(variance.size, -1)
+                df = self.df.of(jacobian, variance.ravel()).reshape(variance.shape)
+                variance += (wide.posterior_sensitivity[t] ** 2).sum(axis=2)
+            errors.append((np.sqrt(variance), df))
+        return tables.random_effect_table(self.model, posterior, errors)
 
     @cached_property
     def adjusted(self) -> Estimate:
@@ -198,15 +217,44 @@ class Fit:
         if self.estimate or (adjusted and self.has_response):
             found = self.require_estimate()
             return variance_limits(found, self.adjusted if adjusted else None, conf_level)
-        ratio, limits = float(quantile(conf_level) / quantile(0.95)) if adjusted else 1.0, {}
+        level, limits = conf_level if adjusted else 0.95, {}
         for j, _, own in self.model.term_parameters():  # without data, stretch the saved ones
             if j in self.limits:
-                ends = self.parameters[j] + ratio * (np.array(self.limits[j]) - self.parameters[j])
+                ends = _stretched(self.limits[j], self.parameters[j], level)
                 limits[j] = (
                     max(ends[0], own.domain.low),
                     min(ends[1], max(own.domain.high, self.limits[j][1])),
                 )
         return limits
+
+    @cached_property
+    def average_limits(self) -> Limits:
+        """By term: 95% limits for `average_sd`, where it has slopes and any `limits`."""
+        stored = self.stored.average_limits
+        return self.average_limits_at(0.95) if stored is None else stored
+
+    def average_limits_at(self, conf_level: float) -> Limits:
+        """The same at any level."""
+        limits = {}
+        for t, span in enumerate(self.model.spans if self.info.vcov == "adjusted" else ()):
+            vague = any(span.start <= j < span.stop for j in self.limits)
+            if vague and not self.model.terms[t].intercept_only:
+                value = self.average_sd(t, self.parameters)
+                if self.has_response:
+                    ends = average_sd_limits(self.adjusted, t, self.effect_moments(t), conf_level)
+                else:
+                    ends = tuple(_stretched(self.average_limits[t], value, conf_level).clip(0.0))
+                limits[t] = float(np.fmin(ends[0], value)), float(np.fmax(ends[1], value))
+        return limits
+
+    def average_sd(self, t: int, parameters: Floats) -> float:
+        """The root of term `t`'s variance, averaged over the fitted rows."""
+        root = self.model.terms[t].root(parameters[self.model.spans[t]])
+        return average_sd(root, self.effect_moments(t))
+
+    def effect_moments(self, t: int) -> Floats:
+        """The mean products of what term `t`'s effects multiply in the fitted rows."""
+        return np.array(self.overview["basis"]["effect_moments"][t])
 
     @cached_property
     def overview(self) -> dict[str, Any]:
@@ -239,6 +287,26 @@ class Fit:
     def lagged_outcome(self) -> LaggedOutcome | None:
         """The column that holds the previous outcome, if the model is dynamic."""
         return find_lagged_outcome(self.model, self.require_design())
+
+    @cached_property
+    def widened(self) -> Fit | None:
+        """The model at variances that allow for their own uncertainty, if that matters.
+
+        Its posterior gives the errors of random effects and of target="specific", never estimates.
+        """
+        parts = self.stored.widened
+        if self.stored.posterior is None and self.info.vcov == "adjusted" and self.limits:
+            found, spans = self.require_estimate(), enumerate(self.model.spans)
+            own = {t: self.limits[span.start] for t, span in spans if span.start in self.limits}
+            upper = {t: ends[1] for t, ends in (own | self.average_limits).items()}
+            if (theta := widened_parameters(self.adjusted, found.theta, upper)) is not None:
+                posterior = found.integrator.posterior(theta)
+                moves = tuple(found.integrator.posterior_sensitivity(theta, found.root))
+                parts = found.problem.reported(theta), posterior, moves
+        if parts is None:
+            return None
+        stored = Stored(posterior=parts[1], sensitivity=parts[2])
+        return replace(self, parameters=parts[0], estimate=None, stored=stored)
 
     @cached_property
     def digest(self) -> Digest:
@@ -388,6 +456,11 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+def _stretched(limits: tuple[float, float], value: float, conf_level: float) -> Floats:
+    """95% limits, taken to another level as those of a normal estimate would be."""
+    return value + quantile(conf_level) / quantile(0.95) * (np.array(limits) - value)
 
 
 def require_fit(fit: object) -> None:

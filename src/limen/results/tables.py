@@ -58,22 +58,27 @@ def variance_table(
     return pd.DataFrame(dict(zip(names, [*cells[:3], *cells[3:].astype(float)], strict=True)))
 
 
-def random_effect_table(model: Model, posterior: Posterior) -> pd.DataFrame:
-    """Posterior means and standard deviations; a series or field adds its coordinates."""
-    front = ["term", "level", "effect", "estimate", "std_error", "conf_low", "conf_high"]
+def random_effect_table(
+    model: Model, posterior: Posterior, errors: list[tuple[Floats, Floats]]
+) -> pd.DataFrame:
+    """Posterior means, with each term's standard errors and their degrees of freedom.
+
+    A series or field adds its coordinates.
+    """
+    front = ["term", "level", "effect", "estimate", "std_error", "conf_low", "conf_high", "df"]
     tables = []
     for t, (term, nodes) in enumerate(zip(posterior.terms, posterior.nodes, strict=True)):
-        mean, sd = posterior.means(t), np.sqrt(np.maximum(posterior.variances(t), 0.0))
         order = np.lexsort([*nodes.values.T[::-1], nodes.codes])
-        mean, sd, nodes = mean[order].ravel(), sd[order].ravel(), nodes[order]
+        mean, sd, df = (values[order].ravel() for values in (posterior.means(t), *errors[t]))
+        nodes = nodes[order]
         levels = np.array(model.schema.levels(t), dtype=object)[nodes.codes]
-        reach = quantile(0.95) * sd
+        reach = quantile(0.95, df) * sd
         columns = [
             term.label,
             np.repeat(levels, len(term.effects)),
             list(term.effects) * len(levels),
         ]
-        table = dict(zip(front, [*columns, mean, sd, mean - reach, mean + reach], strict=True))
+        table = dict(zip(front, [*columns, mean, sd, mean - reach, mean + reach, df], strict=True))
         for name, values in zip(term.axes, nodes.values.T, strict=False):
             table[name + "_" * (name in front)] = values
         tables.append(pd.DataFrame(table))

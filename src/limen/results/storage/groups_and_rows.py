@@ -28,21 +28,27 @@ _TABLE = ("lineage", "starts", "weight", "mean", "covariance")
 _GAUSSIAN = ("index", "loading", "precision", "mean")
 
 
-def pack_posterior(posterior: Posterior, arrays: dict[str, NDArray]) -> dict[str, Any]:
+def pack_posterior(
+    posterior: Posterior, arrays: dict[str, NDArray], folder: str = "posterior"
+) -> dict[str, Any]:
     """Add the posterior's arrays, and return its entry in the manifest."""
     for t, nodes in enumerate(posterior.nodes):
         arrays[f"nodes/{t}/codes"], arrays[f"nodes/{t}/values"] = nodes.codes, nodes.values
     if isinstance(posterior, GaussianPosterior):
-        arrays.update({f"posterior/{name}": getattr(posterior, name) for name in _GAUSSIAN})
+        arrays.update({f"{folder}/{name}": getattr(posterior, name) for name in _GAUSSIAN})
         return {"kind": "gaussian"}
     assert isinstance(posterior, MixturePosterior)
     for level, table in enumerate(posterior.tables):
-        arrays.update({f"posterior/{level}/{name}": getattr(table, name) for name in _TABLE})
+        arrays.update({f"{folder}/{level}/{name}": getattr(table, name) for name in _TABLE})
     return {"kind": "mixture", "levels": [list(map(int, t.terms)) for t in posterior.tables]}
 
 
 def unpack_posterior(
-    entry: dict[str, Any], archive: Archive, model: Model, parameters: Floats
+    entry: dict[str, Any],
+    archive: Archive,
+    model: Model,
+    parameters: Floats,
+    folder: str = "posterior",
 ) -> Posterior:
     """The inverse of `pack_posterior`."""
     terms = model.terms
@@ -52,18 +58,18 @@ def unpack_posterior(
     if entry["kind"] == "gaussian":
         widths = [len(term.effects) for term in terms]
         size = sum(len(rows.codes) * q for rows, q in zip(nodes, widths, strict=True))
-        index = archive.indices("posterior/index", size, None, sum(widths))
+        index = archive.indices(f"{folder}/index", size, None, sum(widths))
         first = 0
         for rows, q, own in zip(nodes, widths, np.split(index, np.cumsum(widths), 1), strict=False):
             node = (own[:, :1] - first) // q  # each site has all effects of one node of each term
             inside = len(node) and node.min() >= 0 and node.max() < len(rows.codes)
             require_valid(
-                inside and (own == first + node * q + np.arange(q)).all(), "posterior/index"
+                inside and (own == first + node * q + np.arange(q)).all(), f"{folder}/index"
             )
             first += len(rows.codes) * q
-        loading = archive.floats("posterior/loading", *index.shape)
-        precision = archive.floats("posterior/precision", len(index))
-        mean = archive.floats("posterior/mean", size)
+        loading = archive.floats(f"{folder}/loading", *index.shape)
+        precision = archive.floats(f"{folder}/precision", len(index))
+        mean = archive.floats(f"{folder}/mean", size)
         return GaussianPosterior(terms, values, nodes, index, loading, precision, mean)
     tables: list[LevelPosterior] = []
     for level, listed in enumerate(entry["levels"]):
@@ -75,7 +81,7 @@ def unpack_posterior(
         require_valid(
             own and own == list(once) and not set(own) & set(above), "the posterior's levels"
         )
-        tables.append(_table(archive, f"posterior/{level}", listed, own, model, nodes))
+        tables.append(_table(archive, f"{folder}/{level}", listed, own, model, nodes))
     covered = set(tables[-1].terms) == set(range(len(terms)))
     require_valid(
         covered and not any(not (term.independent_nodes or term.markov) for term in terms),

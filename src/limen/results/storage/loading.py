@@ -14,6 +14,7 @@ from limen._numerics.arrays import Floats
 from limen._version import __version__
 from limen.errors import LimenError, LimitError, damage, require_valid
 from limen.estimation.degrees_of_freedom import DegreesOfFreedom
+from limen.estimation.limits import Limits
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty
 from limen.estimation.sandwich import SandwichDegreesOfFreedom
@@ -119,7 +120,7 @@ def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]
     if not info["imported"]:
         info["options"] = {**info["options"], "vcov": info["vcov"]}
     added = {"terms": terms, "df": {"most": None, "forms": False}}
-    return {**manifest, "data": data, "info": info, **added}
+    return {**manifest, "average_limits": [], "widened": None, "data": data, "info": info, **added}
 
 
 def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
@@ -130,19 +131,16 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     root = archive.floats("covariance_root", size, None) if manifest["covariance"] else None
     require_valid(root is None or root.shape[1] <= size, "the shape of covariance_root")
     info = _info(manifest["info"])
-    require_valid(all(type(j) is int and 0 <= j < size for j in manifest["limits"]), "the limits")
-    limits = archive.array("limits", "f", len(manifest["limits"]), 2).tolist()
     posterior = None if model.terms else Posterior((), (), ())
     sensitivity: tuple[Floats, ...] | None = None if model.terms else ()
     if model.terms and manifest["posterior"] is not None:
         require_valid(model.schema.has_groups, "the list of groups")
-        posterior = unpack_posterior(manifest["posterior"], archive, model, parameters)
-        sensitivity = tuple(
-            archive.floats(f"sensitivity/{t}", len(n.codes), len(term.effects), root.shape[1])
-            for t, (term, n) in enumerate(zip(model.terms, posterior.nodes, strict=True))
-            if root is not None
-        )
-    design = digest = penalty = None
+        posterior, sensitivity = _groups(manifest["posterior"], archive, model, parameters, root)
+    design = digest = penalty = widened = None
+    if manifest["widened"] is not None:
+        require_valid(model.terms and posterior and root is not None, "the widened posterior")
+        model.check(wide := archive.array("widened/parameters", "f", size).astype(np.float64))
+        widened = wide, *_groups(manifest["widened"], archive, model, wide, root, "widened/")
     if manifest["data"] is None:
         digest = {key: str(text) for key, text in manifest["digest"].items()}
         require_valid(
@@ -159,13 +157,16 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     settings = Settings(
         info.options.get("method", "auto"), info.options.get("solver", "auto"), penalty
     )
+    limits, average_limits = _limits(manifest, archive, model)
     stored = Stored(
-        dict(zip(manifest["limits"], map(tuple, limits), strict=True)),
+        limits,
         _overview(manifest["overview"], model),
         digest,
         posterior,
         sensitivity,
         path,
+        average_limits,
+        widened,
     )
     return Fit(
         model,
@@ -176,6 +177,32 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
         design,
         df=_df(manifest["df"], archive, root),
         stored=stored,
+    )
+
+
+def _limits(manifest: dict[str, Any], archive: Archive, model: Model) -> tuple[Limits, Limits]:
+    """Those of parameters, and those of terms' average standard deviations."""
+    keys, terms = manifest["limits"], manifest["average_limits"]
+    for own, size in ((keys, len(model.names)), (terms, len(model.terms))):
+        require_valid(all(type(j) is int and 0 <= j < size for j in own), "the limits")
+    ends = list(map(tuple, archive.array("limits", "f", len(keys) + len(terms), 2).tolist()))
+    return dict(zip(keys, ends, strict=False)), dict(zip(terms, ends[len(keys) :], strict=True))
+
+
+def _groups(
+    entry: dict[str, Any],
+    archive: Archive,
+    model: Model,
+    parameters: Floats,
+    root: Floats | None,
+    folder: str = "",
+) -> tuple[Posterior, tuple[Floats, ...]]:
+    """A posterior, and how its means move along the covariance root."""
+    posterior = unpack_posterior(entry, archive, model, parameters, f"{folder}posterior")
+    return posterior, tuple(
+        archive.floats(f"{folder}sensitivity/{t}", len(n.codes), len(term.effects), root.shape[1])
+        for t, (term, n) in enumerate(zip(model.terms, posterior.nodes, strict=True))
+        if root is not None
     )
 
 

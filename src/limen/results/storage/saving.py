@@ -41,7 +41,8 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
                 f"with {what}=True."
             )
     arrays: dict[str, NDArray] = {"parameters": fit.parameters, "null": model.null}
-    arrays["limits"] = np.array(list(fit.limits.values()), dtype=float).reshape(-1, 2)
+    ends = [*fit.limits.values(), *fit.average_limits.values()]
+    arrays["limits"] = np.array(ends, dtype=float).reshape(-1, 2)
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -54,9 +55,11 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "covariance": root is not None,
         "df": _without_nan({"most": fit.df.most, "forms": fit.df.unadjusted is not None}),
         "limits": list(fit.limits),
+        "average_limits": list(fit.average_limits),
         "overview": _without_nan(fit.overview),
         "digest": without_hashes(fit.digest),
         "posterior": None,
+        "widened": None,
         "data": pack_design(fit.require_design(), arrays) if data else None,
     }
     if fit.df.unadjusted is not None:
@@ -73,6 +76,11 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         manifest["posterior"] = pack_posterior(fit.posterior, arrays)
         for t, moves in enumerate(() if root is None else fit.posterior_sensitivity):
             arrays[f"sensitivity/{t}"] = moves
+        if wide := fit.widened:
+            manifest["widened"] = pack_posterior(wide.posterior, arrays, "widened/posterior")
+            arrays["widened/parameters"] = wide.parameters
+            for t, moves in enumerate(wide.posterior_sensitivity):
+                arrays[f"widened/sensitivity/{t}"] = moves
     write_atomically(path, lambda file: write_archive(file, manifest, arrays), inputs=fit.sources)
 
 
