@@ -131,7 +131,10 @@ def test_the_average_of_one_row_is_that_row(kind, link):
     data, formula = study(kind, link, groups=24)
     fit, new = limen.fit(formula, data, link), data[::12].assign(cell=np.arange(12))
     new = new.assign(east=new.east + 0.03)
-    options, columns = {"target": "specific", "exceedance": 0.3}, [*NUMBERS, "exceedance", "df"]
+    options, columns = (
+        {"target": "specific", "exceedance": 0.3},
+        ["conf_low", "conf_high", "exceedance"],
+    )
     average = limen.avg_predictions(fit, new, by="cell", **options)
     np.testing.assert_allclose(
         average[columns], limen.predictions(fit, new, **options)[columns], 1e-4

@@ -83,6 +83,9 @@ def _centred_on(found: Estimates, value: Floats) -> Estimates:
         bias = (found.scale.forward(value) - found.scale.forward(found.value))[moments.rows]
         bias[~np.isfinite(bias)] = 0.0
         moments = replace(moments, mean=moments.mean + bias, variance=moments.variance + bias**2)
+        if moments.of_averages is not None:
+            total = moments.of_averages + np.nan_to_num(value - found.value) ** 2
+            moments = replace(moments, of_averages=total)
     biased = partial(error, found.posterior_error) if found.posterior_error else None
     return replace(found, value=value, posterior_error=biased, moments=moments)
 

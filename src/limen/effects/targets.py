@@ -270,6 +270,7 @@ def average_moments(
         spread**2,
         skewness / together * np.sqrt(share) * spread**3,
         (jacobian[at] + share[:, None] * (sums[at, 4:] - jacobian[at])) / density[:, None],
+        variance,
     )
 
 

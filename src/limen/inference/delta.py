@@ -53,6 +53,8 @@ class LinkMoments:
     variance: Floats
     third: Floats
     jacobian: Floats
+    # Averages give their own posterior variance, so that standard errors match `covariance`.
+    of_averages: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,8 @@ def _wald(
     estimate, scale, moments = found.value, found.scale, found.moments
     variance = np.nan if found.jacobian is None else variance_from(found.jacobian)
     posterior = found.posterior_error().variance() if found.posterior_error and not moments else 0.0
+    if moments and moments.of_averages is not None:
+        posterior = moments.of_averages
     variance, df = variance + posterior, np.full(len(estimate), np.nan)
     if found.jacobian is not None:
         df = freedom.of(found.jacobian, posterior)
@@ -193,7 +197,8 @@ def _wald(
         spread[at] = np.sqrt(moments.variance + variance_from(moments.jacobian))
         shape[at] = _lognormal_shape(np.nan_to_num(moments.third / spread[at] ** 3))
         df[at] = freedom.of(moments.jacobian, moments.variance)
-        std_error[at] = _probability_sd(moments.link, centre[at], spread[at], shape[at])
+        if moments.of_averages is None:
+            std_error[at] = _probability_sd(moments.link, centre[at], spread[at], shape[at])
     table, z = {"estimate": estimate, "std_error": std_error}, quantile(level, df)
     # An estimate at the very end of its range has no working value, and an interval of no width.
     certain = (std_error == 0) | (np.isinf(centre) & ~np.isnan(std_error))
