@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from studies import study
 
 import limen
@@ -138,8 +139,8 @@ def test_on_a_dask_cluster(fit):
 def test_a_script_needs_no_main_guard(tmp_path, ohio):
     ohio.to_csv(tmp_path / "ohio.csv")
     (tmp_path / "script.py").write_text(
-        "import limen, limen.inference.refitting as refitting\n"
-        "refitting._WORTH_WORKERS = 0\n"
+        "import limen, limen.inference.resampling as resampling\n"
+        "resampling._WORTH_WORKERS = 0\n"
         "print(len(limen.bootstrap(limen.fit('resp ~ (1 | id)', 'ohio.csv'), 9).parameters))\n"
     )
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True)
@@ -153,3 +154,39 @@ def test_a_script_needs_no_main_guard(tmp_path, ohio):
 def test_bad_arguments(fit, arguments):
     with pytest.raises(limen.LimenError):
         limen.bootstrap(fit, **arguments)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.filterwarnings("ignore:1 of 599")  # a sample from one arm alone
+def test_a_balanced_trial_of_large_clusters_gets_the_t_and_chi_square_intervals(kind):
+    arm, effects = np.arange(10) % 2, 0.3 * stats.norm.ppf((np.arange(10) + 0.5) / 10)
+    events = np.round(5000 * stats.norm.cdf(0.2 * arm + effects))
+    data = pd.DataFrame({"g": range(10), "arm": arm, "y": events, "n": 5000})
+    fit = limen.fit("cbind(y, n - y) ~ arm + (1 | g)", data)
+    result = limen.bootstrap(fit, 599, kind=kind, conf_level=0.9, n_jobs=1)
+    line = stats.linregress(arm, stats.norm.ppf(events / 5000))
+    ends = result[["conf_low", "conf_high"]].to_numpy()
+    reach = stats.t.ppf(0.95, 8) * line.stderr
+    np.testing.assert_allclose(ends[1] - line.slope, [-reach, reach], rtol=0.15)
+    exact = line.stderr * np.sqrt(2.5 * 8 / stats.chi2.ppf([0.95, 0.05], 8))
+    np.testing.assert_allclose(ends[2], exact, rtol=0.12)
+
+
+def test_a_variance_estimated_at_zero_has_an_upper_limit():
+    data = pd.DataFrame({"g": range(10), "y": 15 + np.arange(10) % 5, "n": 50})
+    fit = limen.fit("cbind(y, n - y) ~ (1 | g)", data)
+    row = limen.bootstrap(fit, 199, n_jobs=1).iloc[1]
+    assert row.estimate == row.conf_low == 0 and 0.1 < row.conf_high < 0.5
+
+
+def test_primary_units_are_drawn_within_strata():
+    rng, unit = np.random.default_rng(0), np.arange(1800) // 30
+    data = pd.DataFrame({"psu": unit % 2, "stratum": unit // 2, "w": rng.uniform(1, 3, 1800)})
+    liability = rng.normal(size=30)[unit // 2] + rng.normal(0, 0.6, 60)[unit]
+    data["y"] = liability + rng.normal(size=1800) > 0
+    design = {"weights": "w", "weight_type": "sampling", "cluster": "psu", "strata": "stratum"}
+    fit = limen.fit("y ~ 1", data, **design)
+    result = limen.bootstrap(fit, 300, kind="cluster")
+    np.testing.assert_allclose(result.parameters.std(), fit.std_errors, rtol=0.12)
+    with pytest.raises(limen.LimenError, match='kind="cluster"'):
+        limen.bootstrap(fit)

@@ -18,6 +18,7 @@ from limen.estimation.degrees_of_freedom import quantile
 from limen.inference.pivots import Pivots
 from limen.inference.resampling import NewClusters, NewResponses, Refit, run
 from limen.inference.studentised import Refits
+from limen.integration.clusters import Clusters
 from limen.results.fit import Fit, require_fit
 
 
@@ -66,8 +67,8 @@ def bootstrap(
     seed : int, numpy.random.Generator or None
         A seed gives the same refits on any number of workers.
     kind : {"parametric", "cluster"}
-        Simulate new random effects and responses from the model, or draw the outermost clusters
-        with replacement.
+        Simulate new random effects and responses from the model, or draw clusters with
+        replacement: those of `cluster=`, or else the outermost, within any strata.
     conf_level : float
     n_jobs : int, optional
         Workers, as joblib counts them. By default, what `joblib.parallel_config` has set; or
@@ -115,6 +116,14 @@ def bootstrap(
     draws = parameters = np.array([errors.parameters for errors in found])
     if not fit.model.mixing:  # a distribution's shape has no pivot, and is tied to the rest
         draws = refit.pivots.draws(fit.model, fit.require_estimate(), found, kind == "cluster")
+    if isinstance(sampler := refit.draw, NewClusters):
+        groups = Clusters.of(sampler.problem.sample)
+        if not (refit.pivots.covariance and groups and groups.count == sampler.clusters.count):
+            own = np.arange(len(fit.parameters)) < fit.model.n_coefficients
+            factor = sampler.expansion(len(draws), np.random.default_rng([n, refit.entropy]))
+            draws = np.where(
+                own, fit.parameters + factor[:, None] * (draws - fit.parameters), draws
+            )
     result = Bootstrap(_table(fit, draws, conf_level))
     result.parameters, result.draws = parameters, draws
     result.fitted, result.n_failed = fit.parameters, failures.total()

@@ -6,17 +6,18 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from limen._numerics import progress
-from limen._numerics.arrays import Floats
+from limen._numerics.arrays import Floats, Ints
 from limen._numerics.threads import thread_count
 from limen.errors import IdentificationError, LimenError, SeparationError
 from limen.estimation.maximum_likelihood import Settings, refit
 from limen.estimation.start import starting_values
 from limen.inference.pivots import Errors, Pivots
-from limen.integration.clusters import Clusters, relabel, write_out
+from limen.integration.clusters import Clusters, write_out
 from limen.integration.problem import Problem
 from limen.model.dynamic import LaggedOutcome
 from limen.model.specification import Model
@@ -38,7 +39,8 @@ class NewResponses:
     def of(
         cls, problem: Problem, model: Model, parameters: Floats, lag: LaggedOutcome | None
     ) -> NewResponses:
-        if problem.sample.sampling and problem.sample.weights is not None:
+        given = problem.sample
+        if given.sampling and (given.weights is not None or given.inner_weights):
             raise LimenError(
                 'kind="parametric" simulates no survey design, so it cannot honour sampling '
                 'weights on rows. Use kind="cluster", and pass its result as interval=.'
@@ -60,7 +62,8 @@ class NewResponses:
 
 @dataclass(frozen=True)
 class NewClusters:
-    """As many clusters as there were, drawn with replacement."""
+    """As many primary units as there were, drawn with replacement. A stratum gives one fewer, with
+    weights to make up for it (Rao and Wu 1988), or two units would show half of their variance."""
 
     problem: Problem
     clusters: Clusters
@@ -68,20 +71,38 @@ class NewClusters:
 
     @classmethod
     def of(cls, problem: Problem, by_weight: bool) -> NewClusters:
-        clusters = Clusters.require(problem, 'kind="cluster" needs', 'Use kind="parametric".')
-        if not problem.random:
-            problem = problem.with_sample(replace(problem.sample, weights=None))
+        who, remedy = 'kind="cluster" needs', 'Use kind="parametric".'
+        if len(problem.sample.units) > 1:
+            raise LimenError(f"{who} one way of clustering, but cluster= names two. {remedy}")
+        clusters = Clusters.primary(problem.sample) or Clusters.require(problem, who, remedy)
+        if clusters.strata is not None and not by_weight:
+            raise LimenError(f'With strata, {who} weights, which method="propagation" lacks.')
         return cls(problem, clusters, by_weight)
 
+    @cached_property
+    def _strata(self) -> list[Ints]:
+        strata = self.clusters.strata
+        if strata is None:
+            return [np.arange(len(self.clusters.copies))]
+        return np.split(np.argsort(strata, kind="stable"), np.cumsum(np.bincount(strata))[:-1])
+
     def __call__(self, rng: np.random.Generator) -> Problem:
-        clusters = self.clusters
-        copies = clusters.weight if clusters.counted else np.ones(len(clusters.weight))
-        counts = rng.multinomial(int(copies.sum()), copies / copies.sum())
+        clusters, copies = self.clusters, self.clusters.copies
+        counts = np.zeros(len(copies))
+        for own in self._strata:
+            size = round(copies[own].sum())
+            drawn = size - (clusters.strata is not None)
+            counts[own] = rng.multinomial(drawn, copies[own] / size) * (size / drawn)
         if not self.by_weight:
-            return clusters.repeat(self.problem, counts)
-        weight = (counts * clusters.weight / copies)[clusters.of_row]
-        weighted = self.problem.with_sample(replace(self.problem.sample, cluster_weights=weight))
-        return weighted.with_sample(relabel(weighted.subset(np.flatnonzero(weight)).sample))
+            return clusters.repeat(self.problem, counts.astype(np.int64))
+        return clusters.reweighted(self.problem, counts / copies)
+
+    def expansion(self, n: int, rng: np.random.Generator) -> Floats:
+        """Factors for `n` errors that give them the spread of t on the design's degrees of freedom
+        (Hesterberg 2015), for when no variance parameter can studentise them."""
+        df = max(self.clusters.degrees_of_freedom, 1)
+        squares = df if self.clusters.strata is not None else self.clusters.count
+        return np.sqrt(squares / rng.chisquare(df, n))
 
 
 @dataclass(frozen=True)
