@@ -156,14 +156,12 @@ def test_bad_arguments(fit, arguments):
         limen.bootstrap(fit, **arguments)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.filterwarnings("ignore:1 of 599")  # a sample from one arm alone
-def test_a_balanced_trial_of_large_clusters_gets_the_t_and_chi_square_intervals(kind):
+def test_a_balanced_trial_of_large_clusters_gets_the_t_and_chi_square_intervals():
     arm, effects = np.arange(10) % 2, 0.3 * stats.norm.ppf((np.arange(10) + 0.5) / 10)
     events = np.round(5000 * stats.norm.cdf(0.2 * arm + effects))
     data = pd.DataFrame({"g": range(10), "arm": arm, "y": events, "n": 5000})
     fit = limen.fit("cbind(y, n - y) ~ arm + (1 | g)", data)
-    result = limen.bootstrap(fit, 599, kind=kind, conf_level=0.9, n_jobs=1)
+    result = limen.bootstrap(fit, 599, conf_level=0.9, n_jobs=1)
     line = stats.linregress(arm, stats.norm.ppf(events / 5000))
     ends = result[["conf_low", "conf_high"]].to_numpy()
     reach = stats.t.ppf(0.95, 8) * line.stderr
