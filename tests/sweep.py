@@ -1,8 +1,9 @@
-"""Random awkward designs. Each must end in a maximum or in a clear error.
+"""Random awkward designs. Each must end in a maximum, or in a refusal that is shown to be right.
 
 Run `python tests/sweep.py 0 2000` for the whole sweep; the tests keep a quick slice.
 """
 
+import re
 import sys
 import time
 import warnings
@@ -10,10 +11,20 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 from studies import INVERSE_LINKS
 
 import limen
 from limen.estimation.estimate import find_maximum
+from limen.families import Binomial, get_link
+from limen.formula import build_design
+from limen.integration.choice import choose_integrator
+from limen.integration.problem import Problem
+from limen.terms import make_terms
+
+# Standard deviations, in those of the link's error: one that a study could show, and one at which
+# the random terms decide every outcome.
+MODERATE, HUGE = 6.0, 20.0
 
 TERMS = [
     "(1 | g)",
@@ -70,13 +81,84 @@ def random_design(seed):
     return data, f"cbind(y, n - y) ~ x + treated + {term}", link
 
 
+def is_separated(data):
+    """Whether some coefficients put no outcome on the wrong side of zero, and some on the right."""
+    design = np.column_stack([np.ones(len(data)), data.x, data.treated])
+    signed = np.vstack([design[data.y > 0], -design[data.y < data.n]])
+    best = optimize.linprog(-signed.sum(axis=0), -signed, np.zeros(len(signed)), bounds=(-1, 1))
+    return best.fun < -1e-6
+
+
+def never_varies(data, formula):
+    """Whether the outcome is constant within each level of a grouping that the formula has."""
+    for column in (c for c in ("g", "top", "item") if re.search(rf"\b{c}\b", formula)):
+        totals = data.groupby(column)[["y", "n"]].sum()
+        if ((totals.y == 0) | (totals.y == totals.n)).all():
+            return True
+    return False
+
+
+def fall_at_huge_variance(data, formula, link):
+    """How far the profile likelihood at a huge variance lies below the best at a moderate one.
+
+    The likelihood is limen's, which is tested against brute force; the search is SciPy's.
+    """
+    design = build_design(formula, data)
+    terms = make_terms(design.schema.random)
+    problem = Problem.of(design.sample, Binomial(get_link(link)), terms, learn=True)
+    unit = problem.link.error_variance**0.5
+    entries = np.concatenate([np.arange(problem.size)[own.entries] for own in problem.random])
+    scaled = np.isin(np.arange(problem.size), [*range(problem.rank), *entries])
+
+    def climb(start, limit, held=None):
+        integrator, (lower, upper) = choose_integrator(problem), map(np.copy, problem.bounds)
+        lower[entries], upper[entries] = -limit, limit
+        if held is not None:
+            lower[held] = upper[held] = start[held]
+        size = np.where(scaled, max(abs(start[entries]).max(), unit), 1.0)
+
+        def objective(point):
+            found = integrator.evaluate(point * size)
+            return -found.value, -found.gradient * size
+
+        bounds = optimize.Bounds(lower / size, upper / size)
+        best = optimize.minimize(objective, start / size, jac=True, bounds=bounds, tol=1e-6)
+        return -best.fun, best.x * size
+
+    start = np.concatenate([np.zeros(problem.rank), *(own.start(unit) for own in problem.random)])
+    near, theta = climb(start, MODERATE * unit)
+    largest = entries[abs(theta[entries]).argmax()]
+    stretch = HUGE * unit / max(abs(theta[largest]), 1e-3)
+    theta = np.where(scaled, theta * min(stretch, HUGE), theta)
+    theta[largest] = np.copysign(HUGE * unit, theta[largest])
+    return near - climb(theta, 10 * HUGE * unit, largest)[0]
+
+
+def justify(error, data, formula, link):
+    """Raise unless the reason given for a refusal is true of the data."""
+    reason = str(error)
+    if "is constant" in reason or "A model needs both" in reason:
+        assert data.y.sum() in (0, data.n.sum()), reason
+    elif "is perfectly predicted" in reason:
+        assert is_separated(data), reason
+    elif "never varies" in reason:
+        assert never_varies(data, formula), reason
+    elif "no finite maximum" in reason:
+        fall = fall_at_huge_variance(data, formula, link)
+        assert fall < 0.05, f"the likelihood falls by {fall:.2f}, but: {reason}"
+    else:  # every design here has the repeated outcomes that its terms need
+        raise AssertionError(f"refused without cause: {reason}")
+
+
 def check(seed):
     """The kind of ending that a design has. Raises if it is not an acceptable one."""
     data, formula, link = random_design(seed)
     try:
         fit = limen.fit(formula, data, link, progress=False)
     except limen.LimenError as error:
-        return type(error).__name__
+        justify(error, data, formula, link)
+        return "refused"
+    assert not is_separated(data), "separated data were fitted"
     assert fit.converged
     assert np.isfinite(fit.coefficients.iloc[:, 1:].to_numpy()).all()
     assert "nan" not in str(fit.summary())
@@ -99,7 +181,7 @@ if __name__ == "__main__":
             ending = check(seed)
         except Exception as error:
             ending = "FAILED"
-            print(seed, random_design(seed)[1][30:], repr(error)[:150], flush=True)
+            print(seed, random_design(seed)[1][30:], repr(error)[:220], flush=True)
         endings[ending] += 1
         if (seconds := time.perf_counter() - started) > 10:
             print(seed, random_design(seed)[1][30:], f"took {seconds:.0f} s", flush=True)
