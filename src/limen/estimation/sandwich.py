@@ -53,7 +53,8 @@ def clusterings(problem: Problem, corrected: bool) -> list[Clusters]:
     if corrected and fewest < FEWEST_CLUSTERS:
         raise LimenError(
             f'vcov="robust" needs at least {FEWEST_CLUSTERS} clusters, and there are {fewest}. '
-            'Give the clusters a random intercept and use the default, vcov="adjusted".'
+            'Give the clusters a random intercept and use the default, vcov="adjusted". For the '
+            'uncorrected errors, give vcov="sandwich".'
         )
     return ways
 
