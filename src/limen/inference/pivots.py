@@ -52,7 +52,7 @@ class Pivots:
         p = found.problem.rank
         information = -found.hessian[:p, :p]
         whitening = np.linalg.inv(covariance.root) if covariance else _power(information, 0.5)
-        return cls(found.theta, truth, whitening, covariance)
+        return cls(found.theta, truth, whitening.astype(float), covariance)
 
     def _spread(self, theta: Floats, exponent: float) -> Floats:
         if self.covariance is None:
