@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from reference.simulated import ANSWERS, STUDIES
 
 import limen
 
@@ -31,3 +32,23 @@ def test_fit_matches_the_reference(name, shared_data):
     np.testing.assert_allclose(found[:, 1], errors, rtol=relative)
     np.testing.assert_allclose(np.sqrt(np.diag(fit.vcov)), found[:, 1])
     assert fit.integration_error < in_errors
+
+
+@pytest.mark.parametrize(
+    ("name", "solver"),
+    [
+        *((name, "auto") for name in STUDIES),
+        *(("field", s) for s in ("dense", "blocked", "sparse")),
+    ],
+)
+def test_every_integrator_finds_the_brute_force_maximum(name, solver):
+    case, expected = STUDIES[name], json.loads(ANSWERS.read_text())[name]
+    data, propagated = case.simulate(), solver != "auto"
+    assert data.y.sum() == expected["events"], "the simulated data have changed"
+    fit = limen.fit(case.formula, data, case.link, vcov="model", solver=solver, **case.options)
+    assert "propagation" in fit.method or not propagated
+    approximate = "propagation" in fit.method
+    in_errors, in_loglik, relative = (0.02, 0.05, 0.02) if approximate else TOLERANCES["fine grid"]
+    assert (abs(fit.parameters - expected["estimate"]) / expected["std_error"]).max() < in_errors
+    assert fit.loglik == pytest.approx(expected["loglik"], abs=in_loglik)
+    np.testing.assert_allclose(fit.std_errors, expected["std_error"], rtol=relative)
