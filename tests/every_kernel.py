@@ -9,6 +9,7 @@ from numba.extending import is_jitted
 from studies import INVERSE_LINKS, TERMS, study
 
 import limen
+from limen.liability.rectangles import serial, unstructured
 
 
 def run_models():
@@ -40,6 +41,19 @@ def run_formulas():
                 limen.pair(x, x[::-1], field_correlation=np.linspace(-0.9, 1, count), **field)
 
 
+def run_rectangles():
+    for d in (3, 5, 7):
+        upper, r = np.linspace(-1, 2, 3 * d).reshape(3, d), 0.4 + 0.6 * np.eye(d)
+        lower, design, weights = upper - 2, np.ones((3, d, 2)), np.ones(3)
+        limen.multivariate_normal_cdf(upper, r)
+        fixed = unstructured.plan(lower, upper, r)
+        unstructured.likelihood(lower, upper, r, design, design, weights, fixed)
+        rows, starts = design.reshape(-1, 2), d * np.arange(4)
+        serial.likelihood(
+            lower.ravel(), upper.ravel(), 0.5, rows, rows, weights, starts, rows[:, 0]
+        )
+
+
 def unused_kernels():
     for found in pkgutil.walk_packages(limen.__path__, "limen."):
         if not found.name.endswith("__main__"):
@@ -52,5 +66,6 @@ def unused_kernels():
 if __name__ == "__main__":
     run_models()
     run_formulas()
+    run_rectangles()
     if unused := list(unused_kernels()):
         sys.exit(f"Add a call that reaches {', '.join(unused)}.")

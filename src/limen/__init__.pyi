@@ -33,6 +33,7 @@ from .liability.pair import Pair as Pair
 from .liability.pair import field_correlation as field_correlation
 from .liability.pair import pair as pair
 from .liability.pair import response_correlation_matrix as response_correlation_matrix
+from .liability.rectangles.cdf import multivariate_normal_cdf as multivariate_normal_cdf
 from .liability.tetrachoric import Tetrachoric as Tetrachoric
 from .liability.tetrachoric import tetrachoric as tetrachoric
 from .liability.tetrachoric_matrix import tetrachoric_matrix as tetrachoric_matrix

@@ -1,0 +1,1 @@
+"""Probabilities that a normal vector lies in a rectangle, and their derivatives."""
