@@ -129,7 +129,11 @@ def test_population_predictions_average_over_the_effects(name):
         points, weights = special.roots_hermitenorm(100)
         effects = np.outer(np.sqrt(np.diag(case.covariance(data, *values))), points)
     eta = case.family.predictor(own, data.x.to_numpy())[:, None] + effects
-    expected = INVERSE_LINKS[case.link](eta) @ weights / weights.sum()
+    if fit.model.schema.categories:
+        each = (case.family.probability(own, INVERSE_LINKS[case.link], eta, y) for y in range(4))
+        expected = np.stack(list(each), axis=1) @ weights / weights.sum()
+    else:
+        expected = INVERSE_LINKS[case.link](eta) @ weights / weights.sum()
     np.testing.assert_allclose(fit.predict(), expected, atol=2e-5)
 
 
@@ -203,7 +207,11 @@ def test_every_analysis_runs(name):
         ).all()
     assert fit.simulate(2).shape == (2, len(data))
     profile = limen.confint(fit, parameters=["x"])
-    assert profile.conf_low.item() < fit.parameters[1] < profile.conf_high.item()
+    assert (
+        profile.conf_low.item()
+        < fit.parameters[fit.model.names.index("x")]
+        < profile.conf_high.item()
+    )
 
 
 @every_case

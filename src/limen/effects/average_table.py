@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import pandas as pd
@@ -30,7 +31,8 @@ class AverageEffects:
         title = "Average effects (on the population probability)"
         sections = list(summary.sections)
         if self.table is not None:
-            sections.append(estimates_section(title, self.table, ["term", "contrast"]))
+            labels = list(self.table.columns[: self.table.columns.get_loc("estimate")])
+            sections.append(estimates_section(title, self.table, labels))
         return Summary(sections, summary.notes + [f"Note: {note}" for note in self.notes])
 
 
@@ -63,7 +65,8 @@ def average_effects(fit: Fit) -> AverageEffects:
 def _average_slopes(fit: Fit, names: list[str]) -> pd.DataFrame:
     """`avg_slopes`, without its warnings."""
     data, target = AnalysisData.of(fit, None), Target.of(fit, "population", None)
-    grouping, wanted = data.grouping(None, None), slope_contrasts(data, names)
+    grouping = data.grouping(None, None)
+    wanted = list(itertools.product(slope_contrasts(data, names), target.each()))
     return tabulate(
-        data, target, grouping, wanted, "difference", IntervalOptions(0.95), HypothesisOptions()
+        data, grouping, wanted, "difference", IntervalOptions(0.95), HypothesisOptions()
     )

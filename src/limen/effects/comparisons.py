@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from limen.effects.contrasts import Contrast, choose_variables, contrasts, derivative
@@ -18,7 +17,7 @@ from limen.effects.estimands import (
     odds_ratio,
     ratio,
 )
-from limen.effects.grid import AnalysisData, Grouping, beside
+from limen.effects.grid import AnalysisData, Blocks, Grouping
 from limen.effects.targets import Target
 from limen.errors import LimenError, require_choice, warn
 from limen.inference import delta
@@ -34,6 +33,7 @@ COMPARISONS = {
 }
 _COLUMNS = "term contrast estimate std_error conf_low conf_high p_value target".split()  # noqa: SIM905
 _BATCH = 1 << 20  # numbers that a batch of averages may hold for each side: 8 MB
+Wanted = list[tuple[Contrast, Target]]
 
 
 def comparisons(
@@ -46,6 +46,7 @@ def comparisons(
     weights: Any = None,
     target: str = "population",
     given: str | Iterable[str] | None = None,
+    cumulative: bool = False,
     hypothesis: Any = None,
     joint: bool = False,
     adjust: str | None = None,
@@ -66,7 +67,7 @@ def comparisons(
         "pairwise"; for a number a step, "sd", "2sd", "iqr" or "minmax".
     comparison : {"difference", "ratio", "odds_ratio"}
         With `by`, the probabilities are averaged first and then compared.
-    newdata, by, weights, target, given, conf_level, interval, n_boot, seed
+    newdata, by, weights, target, given, cumulative, conf_level, interval, n_boot, seed
         As in `predictions`.
     hypothesis, joint, adjust
         As in `predictions`.
@@ -90,14 +91,18 @@ def comparisons(
     chosen = Target.of(fit, target, given)
     data = AnalysisData.of(fit, newdata, chosen.terms)
     grouping, sign = data.grouping_if(by, weights), "-" if comparison == "difference" else "/"
+    targets = chosen.each(cumulative)
     wanted = [
-        contrast
+        (contrast, each)
         for name, asked in choose_variables(data, variables).items()
         for contrast in contrasts(data, name, asked, sign, weights)
+        for each in targets
     ]
-    tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: _labels(data, grouping, wanted))
+    tests = HypothesisOptions.of(
+        hypothesis, joint, adjust, lambda: data.labels(grouping, _blocks(wanted))
+    )
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    table = tabulate(data, chosen, grouping, wanted, comparison, options, tests)
+    table = tabulate(data, grouping, wanted, comparison, options, tests)
     table.attrs["comparison"] = comparison
     return _finished(table, grouping, tests, "difference" if sign == "-" else "log")
 
@@ -111,6 +116,7 @@ def slopes(
     weights: Any = None,
     target: str = "population",
     given: str | Iterable[str] | None = None,
+    cumulative: bool = False,
     hypothesis: Any = None,
     joint: bool = False,
     adjust: str | None = None,
@@ -134,10 +140,13 @@ def slopes(
     require_fit(fit)
     chosen = Target.of(fit, target, given)
     data = AnalysisData.of(fit, newdata, chosen.terms)
-    grouping, wanted = data.grouping_if(by, weights), slope_contrasts(data, variables, weights)
-    tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: _labels(data, grouping, wanted))
+    grouping, changes = data.grouping_if(by, weights), slope_contrasts(data, variables, weights)
+    wanted = list(itertools.product(changes, chosen.each(cumulative)))
+    tests = HypothesisOptions.of(
+        hypothesis, joint, adjust, lambda: data.labels(grouping, _blocks(wanted))
+    )
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    table = tabulate(data, chosen, grouping, wanted, "difference", options, tests)
+    table = tabulate(data, grouping, wanted, "difference", options, tests)
     return _finished(table, grouping, tests, "identity")
 
 
@@ -191,9 +200,8 @@ def slope_contrasts(data: AnalysisData, variables: Any, weights: Any = None) -> 
 
 def tabulate(
     data: AnalysisData,
-    target: Target,
     grouping: Grouping | None,
-    wanted: list[Contrast],
+    wanted: Wanted,
     comparison: str,
     options: IntervalOptions,
     tests: HypothesisOptions,
@@ -201,51 +209,35 @@ def tabulate(
     """Each contrast by row, or in each group."""
     if not wanted:
         return pd.DataFrame(columns=_COLUMNS)
-    each = _estimands(data, target, grouping, wanted, comparison, options)
+    each, target = _estimands(data, grouping, wanted, comparison, options), wanted[0][1]
     found = tests.infer(data.fit, each, options, conditional=bool(target.terms))
     if tests.replace_rows:
         return tests.table(found, target=target.name)
-    if grouping is None:
-        tables = []
-        for k, contrast in enumerate(wanted):
-            own = {name: column.reshape(len(wanted), -1)[k] for name, column in found.items()}
-            names = {"term": contrast.term, "contrast": contrast.label}
-            tables.append(data.by_row({**names, **own, "target": target.name}))
-        return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
-    rows = [contrast for contrast in wanted for _ in range(len(grouping))]
-    labels = {"term": [c.term for c in rows], "contrast": [c.label for c in rows]}
-    keys = grouping.keys.iloc[np.tile(np.arange(len(grouping)), len(wanted))]
-    table = pd.DataFrame({**labels, **found, "target": target.name})
-    return beside(table, keys.reset_index(drop=True), 2)
+    return data.table(grouping, _blocks(wanted), found, target.name)
 
 
-def _labels(data: AnalysisData, grouping: Grouping | None, wanted: list[Contrast]) -> pd.DataFrame:
-    """`AnalysisData.labels`, for each contrast in turn."""
-    own = data.labels(grouping)
-    which, row = np.divmod(np.arange(len(wanted) * len(own)), max(len(own), 1))
-    names = pd.DataFrame([(c.term, c.label) for c in wanted], columns=["term", "contrast"])
-    table = beside(names.iloc[which].reset_index(drop=True), own.iloc[row].reset_index(drop=True))
-    places = own.index.to_numpy()[row]
-    return table.set_axis(np.where(places < 0, -1, places + which * (own.index >= 0).sum()))
+def _blocks(wanted: Wanted) -> Blocks:
+    return [{"term": c.term, "contrast": c.label, **target.event.labels} for c, target in wanted]
 
 
 def _estimands(
     data: AnalysisData,
-    target: Target,
     grouping: Grouping | None,
-    wanted: list[Contrast],
+    wanted: Wanted,
     comparison: str,
     options: IntervalOptions,
 ) -> Iterator[Estimand]:
     """Averages that are worked out alike share a pass over the rows, as far as memory allows."""
     (combine, usual), most = COMPARISONS[comparison], 1
-    if grouping is not None and not target.terms:
+    if grouping is not None and not data.given:
         width = max(len(data.fit.parameters), 0 if options.draws is None else len(options.draws), 1)
         most = max(_BATCH // (len(grouping) * width), 1)
-    runs = itertools.groupby(wanted, lambda c: (c.is_slope, AverageSlopes.takes(target, c)))
-    for (is_slope, chained), alike in runs:
+    runs = itertools.groupby(
+        wanted, lambda w: (w[1], w[0].is_slope, AverageSlopes.takes(w[1], w[0]))
+    )
+    for (target, is_slope, chained), alike in runs:
         scale = IDENTITY if is_slope else usual
-        while batch := list(itertools.islice(alike, most)):
+        while batch := [contrast for contrast, _ in itertools.islice(alike, most)]:
             sides = [(contrast.low, contrast.high) for contrast in batch]
             if grouping is None:
                 yield RowContrasts(data, target, sides[0], combine, scale)

@@ -219,7 +219,8 @@ class AverageSlopes:
         """Only whole rows show whether a change leaves what aliased columns determine."""
         model = target.fit.model
         roles = model.schema.variables[contrast.term].roles
-        return contrast.is_slope and not ("slope" in roles or model.aliased or target.terms)
+        other_ways = "slope" in roles or model.aliased or model.family.n_thresholds
+        return contrast.is_slope and not (other_ways or target.terms)
 
     def __call__(self, parameters: Floats, root: Floats | None) -> Iterator[Estimates]:
         size, position = len(self.grouping), self.data.fit.model.schema.coefficient_names.index

@@ -25,6 +25,7 @@ from limen.model.prediction import check_places
 from limen.results.fit import Fit, require_fit
 
 ACTIVE_ROLES = frozenset({"fixed", "offset", "slope"})
+Blocks = list[dict[str, Any]]  # the labels of each set of results, such as a contrast and category
 
 
 def datagrid(
@@ -141,6 +142,7 @@ class AnalysisData:
             return cls(fit, design.data, design.sample.rows, True, given)
         frame = read_frame(fit, newdata)
         rows = fit.model.schema.encode(frame)
+        fit.model.check_rows(fit.parameters, rows)
         if given:
             check_places(fit.model, fit.posterior, frame, rows, given)
         return cls(fit, frame, rows, False, given)
@@ -239,25 +241,48 @@ class AnalysisData:
             raise DataError(f"There is no column {name!r} for {argument}. {hint}{remedy}")
         return column
 
-    def labels(self, grouping: Grouping | None) -> pd.DataFrame:
+    def labels(self, grouping: Grouping | None, blocks: Blocks) -> pd.DataFrame:
         """What tells a result's rows apart, indexed by their estimates' places; -1 if dropped."""
         if grouping is not None:
-            return grouping.keys
-        places = np.arange(len(self.rows))
-        if self.fitted:
-            design = self.fit.require_design()
-            places = np.full(design.n_input, -1)
-            places[design.kept] = np.arange(len(self.rows))
-        return pd.DataFrame({"rowid": np.arange(len(places))}, index=places)
+            own, places = grouping.keys, np.arange(len(grouping))
+        else:
+            places = np.arange(len(self.rows))
+            if self.fitted:
+                design = self.fit.require_design()
+                places = np.full(design.n_input, -1)
+                places[design.kept] = np.arange(len(self.rows))
+            own = pd.DataFrame({"rowid": np.arange(len(places))})
+        which, row = np.divmod(np.arange(len(blocks) * len(own)), max(len(own), 1))
+        names = pd.DataFrame(blocks).iloc[which].reset_index(drop=True)
+        table = beside(names, own.iloc[row].reset_index(drop=True))
+        return table.set_axis(
+            np.where(places[row] < 0, -1, places[row] + which * (places >= 0).sum())
+        )
 
-    def by_row(self, results: dict[str, Any]) -> pd.DataFrame:
-        """Results beside the data, with one row for each row of the input."""
+    def table(
+        self, grouping: Grouping | None, blocks: Blocks, found: dict[str, Floats], target: str
+    ) -> pd.DataFrame:
+        """Results for each block in turn: beside each row of the input, or each group's keys."""
+        if grouping is not None:
+            names = {
+                name: [b[name] for b in blocks for _ in range(len(grouping))] for name in blocks[0]
+            }
+            keys = grouping.keys.iloc[np.tile(np.arange(len(grouping)), len(blocks))]
+            table = pd.DataFrame({**names, **found, "target": target})
+            return beside(table, keys.reset_index(drop=True), len(names))
+        tables = []
+        for k, block in enumerate(blocks):
+            own = {name: column.reshape(len(blocks), -1)[k] for name, column in found.items()}
+            tables.append(self._by_row({**block, **own, "target": target}))
+        return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+
+    def _by_row(self, results: dict[str, Any]) -> pd.DataFrame:
         table = pd.DataFrame({"rowid": np.arange(len(self.rows)), **results})
         table = beside(table, self.frame.reset_index(drop=True))
         design = self.fit.require_design() if self.fitted else None
         if design is None or design.n_input == len(table):
             return table.set_axis(self.frame.index)
-        labels = {name: value for name, value in results.items() if isinstance(value, str)}
+        labels = {name: value for name, value in results.items() if not np.ndim(value)}
         table = table.set_axis(design.kept).reindex(range(design.n_input))
         return table.assign(rowid=table.index, **labels)
 

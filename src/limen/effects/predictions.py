@@ -10,7 +10,7 @@ import pandas as pd
 
 from limen.effects.contrasts import OBSERVED
 from limen.effects.estimands import GroupAverages, RowPredictions, level
-from limen.effects.grid import AnalysisData, beside
+from limen.effects.grid import AnalysisData
 from limen.effects.targets import Target
 from limen.errors import LimenError
 from limen.inference.delta import Estimand, IntervalOptions, link_scale
@@ -26,6 +26,7 @@ def predictions(
     weights: Any = None,
     target: str = "population",
     given: str | Iterable[str] | None = None,
+    cumulative: bool = False,
     exceedance: float | None = None,
     hypothesis: Any = None,
     joint: bool = False,
@@ -52,6 +53,9 @@ def predictions(
         row's own group, place or time. A "specific" interval includes the posterior's spread.
     given : str or list of str, optional
         The terms that "specific" conditions on. The rest are averaged as in the population.
+    cumulative : bool
+        An ordered outcome has all the rows again for each `category`. True gives the probability
+        of being above that category instead. It changes nothing for a yes/no outcome.
     exceedance : float, optional
         Add a column with the chance that the probability is above this.
     hypothesis : str, list of str or array, optional
@@ -91,21 +95,22 @@ def predictions(
     chosen = Target.of(fit, target, given)
     data = AnalysisData.of(fit, newdata, chosen.terms)
     grouping = data.grouping_if(by, weights)
-    estimand: Estimand = RowPredictions(data, chosen)
-    if grouping is not None:
-        scale = link_scale(fit.model.link)
-        estimand = GroupAverages(data, chosen, [[OBSERVED]], level, scale, grouping)
-    tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: data.labels(grouping))
+    targets, scale = chosen.each(cumulative), link_scale(fit.model.link)
+    estimands: list[Estimand] = [
+        RowPredictions(data, each)
+        if grouping is None
+        else GroupAverages(data, each, [[OBSERVED]], level, scale, grouping)
+        for each in targets
+    ]
+    blocks = [each.event.labels for each in targets]
+    tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: data.labels(grouping, blocks))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     found = tests.infer(
-        fit, [estimand], options, conditional=bool(chosen.terms), threshold=exceedance
+        fit, estimands, options, conditional=bool(chosen.terms), threshold=exceedance
     )
     if tests.replace_rows:
         return tests.table(found, target=target)
-    results = {**found, "target": target}
-    if grouping is None:
-        return with_scale(data.by_row(results), fit.link)
-    return with_scale(beside(pd.DataFrame(results), grouping.keys, 0), fit.link)
+    return with_scale(data.table(grouping, blocks, found, target), fit.link)
 
 
 def avg_predictions(

@@ -18,6 +18,7 @@ from limen.families import Link
 from limen.formula import Rows, TermRows
 from limen.inference.delta import LinkMoments
 from limen.model import prediction
+from limen.model.events import YES, Event, events
 from limen.posterior import GaussianPosterior, Posterior, RowMixtures
 from limen.posterior.error import Loadings, PosteriorError
 from limen.results.fit import Fit
@@ -46,16 +47,21 @@ def require_population(target: str) -> None:
 
 @dataclass(frozen=True)
 class Target:
-    """A model's target, and the terms that it conditions on."""
+    """A model's target, the terms that it conditions on, and the event whose chance is wanted."""
 
     fit: Fit
     name: str
     terms: list[int]
+    event: Event = YES
 
     @classmethod
     def of(cls, fit: Fit, target: str, given: str | Iterable[str] | None) -> Target:
         prediction.check_target(target, given)
         return cls(fit, target, fit.model.find_terms(given) if target == "specific" else [])
+
+    def each(self, cumulative: bool = False) -> list[Target]:
+        """The target for each of the model's events."""
+        return [replace(self, event=event) for event in events(self.fit.model, cumulative)]
 
     def map_chunks(self, n: int, work: Callable[[slice], T], least: int = 1) -> Iterator[T]:
         """Do some work on each run of `n` rows, a few runs at a time to keep memory modest."""
@@ -80,6 +86,7 @@ class Target:
         fit, last = self.fit, None
         sloped = any(fit.model.terms[t].effects != ("Intercept",) for t in self.terms)
         for rows in versions:
+            fit.model.check_rows(fit.parameters, rows)
             links, moved = dict(last.links) if last else {}, False
             for t in self.terms if len(rows) else ():
                 if not last or not np.array_equal(last.places(t), _places(fit, rows.terms[t], t)):
@@ -90,8 +97,10 @@ class Target:
                 plain = "typical" if self.name == "typical" else "population"
                 mixture = prediction.random_part(fit.model, rows, plain, [], None)
             gradient = root is not None
-            averages = prediction.averages(fit.model, parameters, rows, mixture, gradient, rate)
-            yield (last := RowProbabilities(fit, root, rows, links, mixture, averages))
+            averages = prediction.averages(
+                fit.model, parameters, rows, mixture, gradient, rate, self.event
+            )
+            yield (last := RowProbabilities(fit, root, rows, links, mixture, averages, self.event))
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +113,7 @@ class RowProbabilities:
     links: dict[int, Interpolation]  # how each term that is conditioned on depends on its nodes
     mixture: RowMixtures
     averages: prediction.Averages
+    event: Event
 
     def places(self, t: int, at: Ints | slice = slice(None)) -> Floats:
         return _places(self.fit, self.rows.terms[t][at], t)
@@ -158,7 +168,9 @@ class RowProbabilities:
 
         def at(known_sum: Floats, gradient: bool = False) -> prediction.Averages:
             held = replace(prediction.at_zero(mixture.known), mean=known_sum)
-            return prediction.averages(fit.model, fit.parameters, self.rows, held, gradient)
+            return prediction.averages(
+                fit.model, fit.parameters, self.rows, held, gradient, event=self.event
+            )
 
         # With the other terms averaged, the link is nearly linear in the known ones: take the
         # parabola `middle + b z + c z^2` in their standardised sum.
@@ -170,7 +182,7 @@ class RowProbabilities:
         moments = (
             np.where(np.isinf(low) | np.isinf(high), np.copysign(np.inf, middle), middle + c),
             b**2 + 2 * c * (c + b * skew),
-            b**2 * (b * skew + 6 * c),
+            b**2 * (b * skew + 6 * c) + 8 * c**3 * self.event.is_between,  # it has a peak
             replace(self, averages=central).jacobian() / link.pdf(middle)[:, None],
         )
         known = np.flatnonzero(mixture.known.any(axis=1))
@@ -363,7 +375,7 @@ def _from_information(fit: Fit) -> GaussianPosterior:
             "Save it with data=True, or fit it again."
         )
     sample = fit.design.sample
-    eta, nodes, designs = model.predictor(fit.parameters, sample.rows), [], []
+    eta, nodes, designs = np.zeros(len(sample)), [], []
     for t, (term, rows) in enumerate(zip(model.terms, sample.rows.terms, strict=True)):
         sparse_rows = posterior.interpolate(sample.rows.terms, t).sparse_rows
         nodes.append(
@@ -371,7 +383,13 @@ def _from_information(fit: Fit) -> GaussianPosterior:
         )
         designs.append(term.design(rows))
         eta += np.einsum("na,na->n", designs[t], posterior.means(t)[nodes[t]])
-    p, q, density = model.link.average_tails(eta, 0.0, 1)
+    at_means, information = prediction.at_zero(np.ones((len(eta), len(nodes)), bool)), 0 * eta
+    at_means, every = replace(at_means, mean=eta), events(model)
+    for event in every:
+        p, q, slope, *_ = prediction.averages(
+            model, fit.parameters, sample.rows, at_means, True, event=event
+        )
+        information += slope**2 / np.maximum(p if len(every) > 1 else p * q, 1e-300)
     copies = 1.0 if sample.cluster_weights is None else sample.cluster_weights
-    precision = sample.outcome_weights / copies * density**2 / np.maximum(p * q, 1e-300)
+    precision = sample.outcome_weights / copies * information
     return GaussianPosterior.of_sites(*arguments, nodes, designs, precision, np.zeros(len(eta)))

@@ -41,6 +41,11 @@ class Family(ABC):
         """How many of the coefficients are the family's."""
         return 0
 
+    @property
+    def threshold_columns(self) -> tuple[int, ...]:
+        """The first threshold's columns. Each is followed by its copies for the other thresholds."""
+        return ()
+
     def at_threshold(self, rows: Rows, k: Ints | int) -> Rows:
         """Coded rows, moved so that their linear predictor is that of passing threshold `k`."""
         return rows
@@ -68,6 +73,10 @@ class Family(ABC):
     def is_well_observed(self, sample: Sample) -> bool:
         """Whether some rows of larger data say enough about the family's own parameters."""
         return True
+
+    def widths(self, fixed: Floats, coefficients: Floats) -> Floats:
+        """For each row, the gap between each pair of neighbouring thresholds."""
+        return np.empty((len(fixed), 0))
 
     @abstractmethod
     def varies_within(self, sample: Sample, groups: Ints) -> bool:

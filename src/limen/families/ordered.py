@@ -33,9 +33,13 @@ class Ordered(Family):
     def n_thresholds(self) -> int:
         return len(self.categories) - 1
 
+    @property
+    def threshold_columns(self) -> tuple[int, ...]:
+        return 0, *self.nominal
+
     def at_threshold(self, rows: Rows, k: Ints | int) -> Rows:
         fixed, row = rows.fixed.copy(order="K"), np.arange(len(rows))
-        for first in (0, *self.nominal):
+        for first in self.threshold_columns:
             fixed[:, first] = 0.0
             fixed[row, first + k] = rows.fixed[:, first]
         return replace(rows, fixed=fixed)
@@ -80,11 +84,9 @@ class Ordered(Family):
         return len(distinct(groups, sample.successes)[0]) > len(distinct(groups)[0])
 
     def widths(self, fixed: Floats, coefficients: Floats) -> Floats:
-        """For each row, the gap between each pair of neighbouring thresholds."""
-        first = np.array([0, *self.nominal])
-        return -np.diff(
-            fixed[:, first] @ coefficients[first[:, None] + np.arange(self.n_thresholds)]
-        )
+        first = np.array(self.threshold_columns)
+        own = coefficients[first[:, None] + np.arange(self.n_thresholds)]
+        return fixed[:, first] @ -np.diff(own)
 
     def check(self, fixed: Floats, coefficients: Floats, names: tuple[str, ...]) -> None:
         widths = self.widths(fixed if self.nominal else fixed[:1], coefficients)

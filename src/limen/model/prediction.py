@@ -16,6 +16,7 @@ from limen.data.columns import find_columns
 from limen.data.sample import UNKNOWN_GROUP, TermRows
 from limen.errors import DataError, LimenError, require_choice, warn
 from limen.formula import Rows
+from limen.model.events import YES, Event
 from limen.model.specification import Model
 from limen.posterior import Posterior, RowMixtures
 from limen.terms import Term
@@ -138,14 +139,14 @@ class Averages(NamedTuple):
     q: Floats
     first: Floats  # in eta
     second: Floats
-    others: dict[int, Floats]  # in the parameters that are not coefficients, by position
+    others: dict[int, Floats]  # in parameters, by position, beyond what they do through eta
 
     def gradient(self, rows: Rows, weights: Floats, size: int) -> Floats:
         """The derivative of the weighted sum of the probabilities in all `size` parameters."""
         total = np.zeros(size)
         total[: rows.fixed.shape[1]] = np.einsum("n,np->p", weights * self.first, rows.fixed)
         for j, change in self.others.items():
-            total[j] = np.einsum("n,n->", weights, change)
+            total[j] += np.einsum("n,n->", weights, change)
         return total
 
 
@@ -156,17 +157,36 @@ def averages(
     mixture: RowMixtures,
     gradient: bool = False,
     rate: bool = False,
+    event: Event = YES,
 ) -> Averages:
     """Average over the mixture, and over the terms that it does not know. With `rate`, the
     probability's derivative in `eta` takes its place throughout."""
     whole = components(model, parameters, rows, mixture)
-    mean = model.predictor(parameters, rows)[whole.row] + whole.mean
-    p, q, *slopes = model.link.average_tails(mean, whole.variance, 2 * gradient + rate)
+    family, link, k, order = model.family, model.link, event.threshold, 2 * gradient + rate
+    eta = model.predictor(parameters, family.at_threshold(rows, k) if k else rows)
+    if event.is_between and model.aliased:  # the data may determine only one of the two
+        eta += 0 * model.predictor(parameters, family.at_threshold(rows, k + 1))
+    mean = eta[whole.row] + whole.mean
+    p, q, *slopes = link.average_tails(mean, whole.variance, order)
+    if event.is_between:
+        # Only parameters away from the estimates, as in a bootstrap, can make thresholds cross.
+        width = np.maximum(family.widths(rows.fixed, parameters)[whole.row, k], 0.0)
+        beyond, _, *at_next = link.average_tails(mean - width, whole.variance, int(gradient))
+        (p, *slopes), q = link.average_between(mean, whole.variance, 0.0, width, order), q + beyond
+    elif event.above is None:
+        p, q, slopes = q, p, [-slope for slope in slopes]
     if rate:
         p, q, slopes = slopes[0], -slopes[0], slopes[1:]
     if not gradient:
         return Averages(whole.average(p), whole.average(q), np.empty(0), np.empty(0), {})
-    second, others = whole.average(slopes[1]), {}
+    first, second, others = whole.average(slopes[0]), whole.average(slopes[1]), {}
+    # The rows stand at the first threshold, so their columns move to the event's own.
+    moves = {0: -first, k: first} if k else {}
+    if event.is_between:
+        density = whole.average(at_next[0])
+        moves |= {k: moves.get(k, 0.0) + density, k + 1: -density}
+    for j in family.threshold_columns:
+        others |= {j + own: rows.fixed[:, j] * slope for own, slope in moves.items()}
 
     def shape(at: Floats) -> Floats:
         moved = components(model, at, rows, mixture)
@@ -183,7 +203,7 @@ def averages(
             own = partial(model.variance, rows=rows, terms=[t])
             change = central_difference(own, parameters, step, axis)
             others[j] = change * second * (~mixture.known[:, t] / 2)
-    return Averages(whole.average(p), whole.average(q), whole.average(slopes[0]), second, others)
+    return Averages(whole.average(p), whole.average(q), first, second, others)
 
 
 def _steps(model: Model, parameters: Floats) -> dict[int, float]:
@@ -196,6 +216,8 @@ def _steps(model: Model, parameters: Floats) -> dict[int, float]:
     return steps
 
 
-def probability(model: Model, parameters: Floats, rows: Rows, mixture: RowMixtures) -> Floats:
+def probability(
+    model: Model, parameters: Floats, rows: Rows, mixture: RowMixtures, event: Event = YES
+) -> Floats:
     """Each row's probability, averaged over the mixture and over the terms it does not know."""
-    return averages(model, parameters, rows, mixture).p
+    return averages(model, parameters, rows, mixture, event=event).p

@@ -102,6 +102,10 @@ class Model:
         for term, span in zip(self.terms, self.spans, strict=True):
             term.check(parameters[span])
 
+    def check_rows(self, parameters: Floats, rows: Rows) -> None:
+        """Refuse rows to which the parameters give no distribution."""
+        self.family.check(rows.fixed, parameters, self.schema.coefficient_names)
+
     def find_terms(self, given: str | Iterable[str] | None) -> list[int]:
         """The positions of the terms with these labels; all of them for None."""
         if given is None:

@@ -34,6 +34,7 @@ from limen.integration.problem import Problem
 from limen.io import read_table
 from limen.model import prediction
 from limen.model.dynamic import LaggedOutcome, find_lagged_outcome
+from limen.model.events import events
 from limen.model.specification import Model
 from limen.posterior import Posterior, RowMixtures
 from limen.results import tables
@@ -351,6 +352,7 @@ class Fit:
             newdata, columns=schema.variables, labels=schema.label_columns, fitted=schema.forms
         )
         rows = schema.encode(frame)
+        self.model.check_rows(self.parameters, rows)
         if given:
             prediction.check_places(self.model, self.posterior, frame, rows, given)
         return rows
@@ -369,8 +371,11 @@ class Fit:
         newdata: Any = None,
         target: str = "population",
         given: str | Iterable[str] | None = None,
+        cumulative: bool = False,
     ) -> Floats:
         """The probability of the event, one value for each input row and NaN where there is none.
+
+        An ordered outcome has a column for each category, from the lowest up.
 
         Parameters
         ----------
@@ -381,6 +386,8 @@ class Fit:
             data say about this row's own group, place or time.
         given : str or list of str, optional
             The terms that "specific" conditions on. The rest are averaged as in the population.
+        cumulative : bool
+            For an ordered outcome, the probability of being above each category but the last.
 
         Examples
         --------
@@ -392,16 +399,20 @@ class Fit:
         rows = self.encode(newdata, self.model.find_terms(given) * (target == "specific"))
         prediction.check_target(target, given)
         size = self.posterior.rows_at_once if target == "specific" else 1 << 15
+        each = events(self.model, cumulative)
 
         def chunk(start: int, stop: int) -> Floats:
             some = rows[start:stop]
             mixture = self.random_part(some, target, given)
-            return prediction.probability(self.model, self.parameters, some, mixture)
+            own = [
+                prediction.probability(self.model, self.parameters, some, mixture, e) for e in each
+            ]
+            return np.column_stack(own) if each[0].labels else own[0]
 
         values = np.concatenate(map_chunks(chunk, even_chunks(len(rows), size)))
         if newdata is not None or (design := self.require_design()).n_input == len(rows):
             return values
-        padded = np.full(design.n_input, np.nan)
+        padded = np.full((design.n_input, *values.shape[1:]), np.nan)
         padded[design.kept] = values
         return padded
 
