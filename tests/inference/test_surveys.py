@@ -185,7 +185,8 @@ def test_a_format_1_file_keeps_its_units_and_quantiles():
     np.testing.assert_allclose(table.loglik, [-78.6293, -78.82, -77.0273], atol=1e-3)  # limen 0.2
 
 
-def test_the_link_check_follows_the_design():
+@pytest.mark.parametrize("check", ["link", "calibration"])
+def test_a_check_follows_the_design(check):
     rng, p_values = np.random.default_rng(5), []
     for bend in [0.0] * 40 + [0.4]:
         psu, x = np.arange(3000) // 75, rng.normal(size=3000)
@@ -197,5 +198,5 @@ def test_the_link_check_follows_the_design():
         checks = limen.diagnose(
             limen.fit("y ~ x", data, weights="w", cluster="psu", **SAMPLING)
         ).checks
-        p_values.append(checks.set_index("check").p_value["link"])
+        p_values.append(checks.set_index("check").p_value[check])
     assert (np.array(p_values[:-1]) < 0.05).sum() <= 6 and p_values[-1] < 0.001

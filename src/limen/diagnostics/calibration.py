@@ -2,12 +2,17 @@
 
 Events are summed in bins, as by Hosmer and Lemeshow (1980). Their quadratic form (O - E)' V^-1
 (O - E) takes E, V and its distribution from the replicates, since rows are not independent.
+Under sampling weights, the bins are added to the model and tested by the design's Wald test.
 """
+
+import contextlib
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
-from limen._numerics.arrays import Floats, Ints, starts_of
+from limen._numerics.arrays import Floats, Ints, starts_of, sum_by
+from limen.diagnostics.extension import extend, new_columns
 from limen.diagnostics.reference_set import ReferenceSet
 from limen.diagnostics.replicates import Replicates, quantile_bins
 from limen.diagnostics.significance import (
@@ -18,6 +23,9 @@ from limen.diagnostics.significance import (
     max_test,
 )
 from limen.effects.grid import ACTIVE_ROLES
+from limen.estimation.degrees_of_freedom import quantile
+from limen.integration.clusters import Clusters
+from limen.results.fit import Fit
 
 OVERALL = "(overall)"
 _MOST_LEVELS = 12  # as many as fit along an axis
@@ -43,7 +51,49 @@ def check_calibration(reference: ReferenceSet) -> CheckResult:
     if len(totals) == 1:
         raise DoesNotApply("The model gives every row the same probability.")
     p_value, which = max_test(tests)
-    where = f"across the range of {list(binnings)[which]}" if which else "from low to high risk"
+    return _result(p_value, list(binnings)[which], tables)
+
+
+def check_weighted_calibration(fit: Fit, rng: np.random.Generator) -> CheckResult:
+    """The same for a survey, where the binnings share the level by Bonferroni's inequality."""
+    sample = fit.require_design().sample
+    data = Replicates(fit, sample, np.arange(len(sample)), np.empty((0, 0), np.uint8), rng, None)
+    if (units := Clusters.primary(sample)) is None:
+        raise DoesNotApply("Under sampling weights it needs one way of clustering.")
+    weight, rate = sample.outcome_weights, sample.successes / sample.trials
+    tables, p_values = [], {}
+    for name, (bins, values, labels) in _binnings(data).items():
+        member = np.equal.outer(bins, np.arange(len(labels))).astype(float)
+        if new := new_columns(sample.rows.fixed, member):
+            with contextlib.suppress(DoesNotApply):
+                p_values[name] = float(chdtrc(len(new), extend(fit, member[:, new]).statistic))
+        share = member * weight[:, None] / (weight @ member)
+        value, observed, predicted = np.array([values, rate, data.probability]) @ share
+        totals = sum_by(units.of_row, share * (rate - data.probability)[:, None], units.count)
+        reach = (
+            quantile(0.95, units.degrees_of_freedom) * totals.std(axis=0, ddof=1) * units.count**0.5
+        )
+        table = {"variable": name, "bin": labels, "value": value}
+        table |= {
+            "n": (sample.trials @ member).astype(int),
+            "observed": observed,
+            "predicted": predicted,
+        }
+        table |= {
+            "band_low": (predicted - reach).clip(0),
+            "band_high": (predicted + reach).clip(max=1),
+        }
+        tables.append(pd.DataFrame(table))
+    if not p_values:
+        raise DoesNotApply(
+            "The model fits every bin already, or has too few clusters for the bins."
+        )
+    worst = min(p_values, key=p_values.__getitem__)
+    return _result(min(len(p_values) * p_values[worst], 1.0), worst, tables)
+
+
+def _result(p_value: float, worst: str, tables: list[pd.DataFrame]) -> CheckResult:
+    where = f"across the range of {worst}" if worst != OVERALL else "from low to high risk"
     return CheckResult(
         p_value,
         f"Observed proportions depart from the population probabilities {where}, so a curve or "

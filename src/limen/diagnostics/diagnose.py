@@ -12,7 +12,7 @@ import pandas as pd
 from limen._numerics.seeds import generator
 from limen.diagnostics.added_variables import check_independence, check_link
 from limen.diagnostics.autocorrelation import check_correlation
-from limen.diagnostics.calibration import check_calibration
+from limen.diagnostics.calibration import check_calibration, check_weighted_calibration
 from limen.diagnostics.event_counts import check_clusters
 from limen.diagnostics.normality import check_normality
 from limen.diagnostics.reference_set import ReferenceSet
@@ -145,6 +145,9 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
         try:
             if name in _REFITTED:
                 findings[name] = _REFITTED[name](fit)
+            elif name == "calibration" and fit.require_design().sample.sampling:
+                findings[name] = check_weighted_calibration(fit, rng)
+                del reasons[name]
             elif reference is not None:
                 findings[name] = _SIMULATED[name](reference)
         except DoesNotApply as reason:
