@@ -58,3 +58,4 @@ nav:
       - Bias: studies/bias.md
       - Coverage: studies/coverage.md
       - The checks: studies/checks.md
+      - Integration error: studies/integration-error.md

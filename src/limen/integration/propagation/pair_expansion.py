@@ -1,8 +1,11 @@
 """The leading error of propagation: skewness and kurtosis that pairs of sites share.
 
-Propagation matches each site's mean and variance. Expanding the exact likelihood about it, the
-first terms left over multiply two sites' third or fourth cumulants by that power of their
-covariance (the expansion of Opper, Paquet and Winther).
+Propagation matches each site's mean and variance. With c[k, i] the standardised cumulants of the
+tilted distributions, and r the sites' posterior correlations, the first terms left over are
+
+    log L - log L_propagated = sum over i < j, and k = 3, 4, of c[k, i] c[k, j] r[i, j]^k / k!
+
+(Opper, Paquet and Winther 2013, Journal of Machine Learning Research 14, 2857-2898).
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ from limen.integration.propagation.plain import Propagation
 from limen.integration.propagation.sites import SMALLEST_VARIANCE
 
 _POWERS = (3, 4)
-_STEP = 1e-2
+_STEP = 1e-2  # for differences in a cavity's mean and sd
 
 
 def pair_correction(propagation: Propagation) -> Evaluation:

@@ -24,9 +24,16 @@ from limen.posterior import Posterior
 # The shift, in standard errors, up to which the pair expansion is correction enough, by the number
 # of sites. Small models can afford more care, and their standard errors are less to be trusted.
 _SITES, _SMALL = (2_000, 6_000, 100_000), (0.015, 0.06, 0.25)
-_ACCEPTABLE = 0.07  # an estimated error above this calls for importance sampling
+_ACCEPTABLE = 0.07  # a typical error above this calls for importance sampling
 _MOST_DRAWS, _MOST_EVALUATIONS = 32_768, 300_000_000
-_LEFT_OVER = 0.25  # of a pair correction, taken to remain once it has been applied
+_LEFT_OVER = 0.25  # of a pair correction, that typically remains once it has been applied
+# The reported error must cover the worst case, not the typical one. These multiples were set on
+# the hard designs of benchmarks/integration_error.py.
+_BY_SHIFT, _BY_VALUE = 0.5, 2.0  # of the pair correction that was applied
+_BY_UNUSED_SHIFT = 1.0  # of the one that was left out
+_BY_SUBMODELS = 0.01  # of the exact parts' shift, as they hold the other terms at an offset
+_BY_SAMPLING_ERROR = 3.0
+_LEAST_ERROR = 0.015  # what no correction sees, such as sweeps that stop a little short
 
 
 class Refined(Integrator):
@@ -42,6 +49,7 @@ class Refined(Integrator):
         self.chosen: list[list[int]] = []
         self.parts: list[Submodel] = []
         self.remaining, self.small = 0.0, float(np.interp(len(self.plain.sites), _SITES, _SMALL))
+        self.bound = 0.0  # `remaining` is the typical error; this is the one to report
         self.sampled: bool | None = None  # None until it has been tried
         self.covered = self.refined = self._reuse = False
 
@@ -66,7 +74,7 @@ class Refined(Integrator):
             return math.sqrt(abs(evaluation.gradient @ covariance @ evaluation.gradient))
 
         last = self.plain.polish(theta)
-        expansion = pair_correction(self.plain)
+        whole = expansion = pair_correction(self.plain)
         if not self.chosen and shift(expansion) > self.small:
             parts = exact_parts(self.plain.problem)
             self.covered = sum(map(len, parts)) == len(self.problem.random)
@@ -78,6 +86,16 @@ class Refined(Integrator):
         self.remaining, self._reuse = _LEFT_OVER * shift(expansion), True
         # With every term in some part, what is left of the expansion is mostly its own error.
         self.expansion = None if self.covered else (last.state.theta, expansion)
+        if self.covered:
+            self.bound = _BY_UNUSED_SHIFT * shift(expansion)
+        else:
+            # The correction's slope can vanish by chance where that of the next terms does not.
+            # Its value does not, and grows with the effective number of random values.
+            count = float(last.state.precision @ last.state.conditional.variance)
+            size = abs(expansion.value) / math.sqrt(max(count, 1.0))
+            self.bound = _BY_SHIFT * shift(expansion) + _BY_VALUE * size
+        if any(len(part) < len(self.problem.random) for part in self.chosen):
+            self.bound += _BY_SUBMODELS * shift(whole + expansion * -1.0)
         # Sampling is dear, so it waits until the cheaper corrections have moved the estimates.
         if self.sampled or (self._wants_sampling and self.refined):
             self._sample(last.state.theta, covariance)
@@ -103,7 +121,7 @@ class Refined(Integrator):
                 break
             draws = min(int(draws * max((error / (0.45 * _ACCEPTABLE)) ** 2, 2)), most)
         if draws <= most and error < self.remaining:
-            self.sampled, self.remaining = True, error
+            self.sampled, self.remaining, self.bound = True, error, _BY_SAMPLING_ERROR * error
             self.expansion = theta, sum((part(theta) * -1.0 for part in self.parts), found)
 
     def settled(self, shift: float, change: float) -> bool:
@@ -112,7 +130,7 @@ class Refined(Integrator):
         )
 
     def error(self, shift: float) -> float:
-        return self.remaining
+        return self.bound + _LEAST_ERROR
 
     @property
     def cost(self) -> float:
