@@ -31,6 +31,7 @@ def run_models():
 
 
 def run_formulas():
+    limen.polychoric([[1e5, 0, 1], [0, 3e6, 0], [0, 0, 1e5], [0, 0, 7]])
     for count in (1, 13, 300):
         x = np.linspace(-3, 2, count)
         limen.bivariate_normal_cdf(x, x[::-1], np.linspace(-0.999, 0.999, count))

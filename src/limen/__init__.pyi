@@ -25,7 +25,6 @@ from .inference.comparison import compare as compare
 from .inference.hypotheses import hypotheses as hypotheses
 from .inference.intervals import confint as confint
 from .inference.pooling import pool as pool
-from .liability.correlated_binary import simulate_binary as simulate_binary
 from .liability.marginal import conditional_predictor as conditional_predictor
 from .liability.marginal import marginal_predictor as marginal_predictor
 from .liability.marginal import marginal_probability as marginal_probability
@@ -33,10 +32,15 @@ from .liability.pair import Pair as Pair
 from .liability.pair import field_correlation as field_correlation
 from .liability.pair import pair as pair
 from .liability.pair import response_correlation_matrix as response_correlation_matrix
+from .liability.polychoric import Polychoric as Polychoric
+from .liability.polychoric import Tetrachoric as Tetrachoric
+from .liability.polychoric import polychoric as polychoric
+from .liability.polychoric import tetrachoric as tetrachoric
+from .liability.polychoric_matrix import polychoric_matrix as polychoric_matrix
+from .liability.polychoric_matrix import tetrachoric_matrix as tetrachoric_matrix
 from .liability.rectangles.cdf import multivariate_normal_cdf as multivariate_normal_cdf
-from .liability.tetrachoric import Tetrachoric as Tetrachoric
-from .liability.tetrachoric import tetrachoric as tetrachoric
-from .liability.tetrachoric_matrix import tetrachoric_matrix as tetrachoric_matrix
+from .liability.simulation import simulate_binary as simulate_binary
+from .liability.simulation import simulate_ordered as simulate_ordered
 from .liability.threshold import bivariate_normal_cdf as bivariate_normal_cdf
 from .liability.threshold import correlation_bounds as correlation_bounds
 from .liability.threshold import liability_correlation as liability_correlation

@@ -66,11 +66,30 @@ def test_simulate(run, tmp_path):
     assert (tmp_path / "y.csv").read_text() == text
 
 
+def test_ordered_outcomes(run):
+    line = "marginal --eta 0.8 --variance 0.36 --thresholds -1 0"
+    assert run(line + " --cumulative --json")["marginal_probability"][1] == approx(0.7536, abs=5e-5)
+    assert "P(Y = 2)" in run(line)
+    line = "correlation --categories1 0.25 0.5 0.25 --categories2 0.5 0.5"
+    assert "-0.7071 and 0.7071" in run(line + " --liability-correlation 0.5")
+    response = run(line + " --liability-correlation 0.5 --json")["response_correlation"]
+    back = run(f"{line} --response-correlation {response} --json")
+    assert back["liability_correlation"] == approx(0.5)
+    line = "simulate -n 50 --categories .2 .3 .5 --categories .6 .4 --seed 1"
+    line += " --response-correlation 0.3"
+    p = [[0.2, 0.3, 0.5], [0.6, 0.4]]
+    expected = limen.simulate_ordered(50, p, response_correlation=0.3, seed=1)
+    assert pd.read_csv(io.StringIO(run(line))).to_numpy().tolist() == expected.tolist()
+    assert run(line + " --json")["observed_p"][0][2] == np.mean(expected[:, 0] == 2)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("marginal --eta 0 --variance -1", "variance is -1"),
         ("marginal --eta 0 --sd 1 --link logti", "Did you mean 'logit'"),
+        ("marginal --probability 0.2 --sd 1 --thresholds 0 1", "give --eta"),
+        ("correlation --categories .5 .5 --sd 1 --liability-correlation 0", "Leave out --sd"),
         ("correlation --p1 0.1 --p2 0.5 --response-correlation 0.9", "0.333333"),
         ("correlation --p1 0.1 --liability-correlation 0.9", "Outcome 2 needs"),
         ("correlation --eta 0 --sd 1 --variance 1 --field-correlation 1", "got --variance, --sd"),

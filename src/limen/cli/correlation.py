@@ -27,11 +27,14 @@ def add_parser(commands: Any) -> None:
         parser.add_argument(f"--{name}", type=real, help=text)
         for k in "12":
             parser.add_argument(f"--{name}{k}", type=real, help=f"the same for outcome {k}")
+    for k in ("", "1", "2"):
+        text = f"the same for outcome {k}" if k else "probabilities of ordered categories, instead"
+        parser.add_argument(f"--categories{k}", type=real, nargs="+", metavar="P", help=text)
     known = parser.add_mutually_exclusive_group(required=True)
     for name, text in (
         ("field", "of the field values; 1 for a shared random intercept"),
         ("liability", "of field plus latent error"),
-        ("response", "of the binary outcomes"),
+        ("response", "of the outcomes, or of the categories' scores"),
     ):
         known.add_argument(f"--{name}-correlation", type=real, metavar="R", help=text)
     parser.add_argument(
@@ -47,6 +50,9 @@ def run(options: argparse.Namespace) -> None:
     """Print the answer."""
     from limen.liability.pair import pair
 
+    if options.categories or options.categories1 or options.categories2:
+        _run_ordered(options)
+        return
     has_field = any(
         vars(options)[name + k] is not None for name in ("variance", "sd") for k in ("", "1", "2")
     )
@@ -71,6 +77,44 @@ def run(options: argparse.Namespace) -> None:
         ("Odds ratio", found.odds_ratio, ""),
     ]
     print_rows(rows if has_field else rows[1:])
+
+
+def _run_ordered(options: argparse.Namespace) -> None:
+    """Translate between the liability correlation and that of two ordered outcomes' scores."""
+    from limen.liability import threshold
+
+    binary = [name + k for name in ("eta", "p", "variance", "sd") for k in ("", "1", "2")]
+    others = (*binary, "field_correlation", "error_correlation")
+    given = [f"--{name.replace('_', '-')}" for name in others if vars(options)[name] is not None]
+    if options.link != "probit":
+        given.append(f"--link {options.link}")
+    if given:
+        raise LimenError(
+            f"Leave out {given[0]}: --categories translates between --liability-correlation and "
+            "--response-correlation, for normal liabilities."
+        )
+    p1, p2 = (_one_of(options, ("categories",), k)[1] for k in "12")
+    r, response = options.liability_correlation, options.response_correlation
+    if r is None:
+        r = threshold.liability_correlation(p1, p2, response_correlation=response, ordered=True)
+    else:
+        response = threshold.response_correlation(p1, p2, liability_correlation=r, ordered=True)
+    bounds = threshold.correlation_bounds(p1, p2, ordered=True)
+    if options.json:
+        found = {"liability_correlation": r, "response_correlation": response}
+        print_json({"p1": p1, "p2": p2, **found, "correlation_bounds": bounds})
+        return
+    limits = " and ".join(map(number, bounds))
+    print_rows(
+        [
+            ("Liability correlation", r, "of the normal liabilities (polychoric)"),
+            (
+                "Response correlation",
+                response,
+                f"of the scores; these probabilities bound it by {limits}",
+            ),
+        ]
+    )
 
 
 def _with_field(options: argparse.Namespace) -> dict[str, Any]:
@@ -127,7 +171,7 @@ def _predictor(options: argparse.Namespace, k: str, variance: float) -> float:
     return conditional_predictor(value, variance=variance, link=options.link)
 
 
-def _one_of(options: argparse.Namespace, names: tuple[str, str], k: str) -> tuple[str, float]:
+def _one_of(options: argparse.Namespace, names: tuple[str, ...], k: str) -> tuple[str, Any]:
     """The one option that sets a quantity for outcome `k`, without its digit, and its value."""
     spellings = [name + digit for name in names for digit in ("", k)]
     given = [name for name in spellings if vars(options)[name] is not None]

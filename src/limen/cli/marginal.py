@@ -5,6 +5,7 @@ from typing import Any
 
 from limen.cli.options import accept_negative_numbers, add_json_option, add_link_option, real
 from limen.cli.output import number, print_json, print_rows
+from limen.errors import LimenError
 
 
 def add_parser(commands: Any) -> None:
@@ -22,6 +23,14 @@ def add_parser(commands: Any) -> None:
     spread = parser.add_mutually_exclusive_group(required=True)
     spread.add_argument("--variance", type=real, help="variance of the random effect")
     spread.add_argument("--sd", type=real, help="its standard deviation, instead")
+    parser.add_argument(
+        "--thresholds",
+        type=real,
+        nargs="+",
+        metavar="C",
+        help="of an ordered outcome, with P(Y > k) = F(eta + U - c_k)",
+    )
+    parser.add_argument("--cumulative", action="store_true", help="with them, give P(Y > k)")
     add_link_option(parser)
     add_json_option(parser)
     accept_negative_numbers(parser)
@@ -39,10 +48,15 @@ def run(options: argparse.Namespace) -> None:
 
     variance = float(arguments.spread(options.variance, options.sd))
     link, eta = options.link, options.eta
+    if options.thresholds and eta is None:
+        raise LimenError("--probability is for a binary outcome. With --thresholds, give --eta.")
+    if options.cumulative and not options.thresholds:
+        raise LimenError("--cumulative is for an ordered outcome; give its --thresholds.")
     if eta is None:
         eta = conditional_predictor(options.probability, variance=variance, link=link)
-    population = marginal_probability(eta, variance=variance, link=link)
-    typical = marginal_probability(eta, variance=0.0, link=link)
+    ordered = {"thresholds": options.thresholds, "cumulative": options.cumulative}
+    population = marginal_probability(eta, variance=variance, link=link, **ordered)
+    typical = marginal_probability(eta, variance=0.0, link=link, **ordered)
     predictor = marginal_predictor(eta, variance=variance, link=link)
     if options.json:
         print_json(
@@ -53,16 +67,25 @@ def run(options: argparse.Namespace) -> None:
                 "sd": variance**0.5,
                 "marginal_probability": population,
                 "typical_probability": typical,
-                "marginal_predictor": predictor,
+                **(ordered if options.thresholds else {"marginal_predictor": predictor}),
             }
         )
         return
     spread = f"variance {number(variance)} (sd {number(variance**0.5)})"
     print(f"{link} link, random effect with {spread}\n")
+    if options.thresholds:
+        heads = [f"P(Y {'>' if options.cumulative else '='} {k})" for k in range(len(typical))]
+        marginal, at_zero = population, typical
+    else:
+        heads, marginal, at_zero = (
+            ["probability", "predictor"],
+            (population, predictor),
+            (typical, eta),
+        )
     print_rows(
         [
-            ("", "probability", "predictor", ""),
-            ("Marginal", population, predictor, "averaged over the population of clusters"),
-            ("At zero", typical, eta, "in a typical cluster, whose random effect is 0"),
+            ("", *heads, ""),
+            ("Marginal", *marginal, "averaged over the population of clusters"),
+            ("At zero", *at_zero, "in a typical cluster, whose random effect is 0"),
         ]
     )

@@ -1,4 +1,4 @@
-"""`limen simulate`: correlated binary outcomes, as CSV."""
+"""`limen simulate`: correlated binary or ordered outcomes, as CSV."""
 
 import argparse
 import sys
@@ -13,18 +13,25 @@ def add_parser(commands: Any) -> None:
     """Add the command."""
     parser = commands.add_parser(
         "simulate",
-        help="draw correlated binary outcomes",
-        description="Draw binary outcomes with given probabilities and correlations, as CSV. A "
-        "correlation is one number for every pair, or one for each pair in the order "
+        help="draw correlated binary or ordered outcomes",
+        description="Draw binary or ordered outcomes with given probabilities and correlations, "
+        "as CSV. A correlation is one number for every pair, or one for each pair in the order "
         "(1,2) (1,3) ... (2,3) ..., or the whole matrix row by row.",
         epilog="example: limen simulate --n 1000 --p 0.2 0.3 0.4 --response-correlation 0.25",
     )
     parser.add_argument("-n", "--n", type=int, required=True, help="number of rows")
-    parser.add_argument(
-        "--p", type=real, nargs="+", required=True, help="probability of each outcome"
+    margins = parser.add_mutually_exclusive_group(required=True)
+    margins.add_argument("--p", type=real, nargs="+", help="probability of each binary outcome")
+    margins.add_argument(
+        "--categories",
+        type=real,
+        nargs="+",
+        action="append",
+        metavar="P",
+        help="probabilities of one ordered outcome's scores 0, 1, ...; repeat for each outcome",
     )
     known = parser.add_mutually_exclusive_group(required=True)
-    for name, text in (("response", "binary outcomes"), ("liability", "normal liabilities")):
+    for name, text in (("response", "outcomes"), ("liability", "normal liabilities")):
         known.add_argument(
             f"--{name}-correlation", type=real, nargs="+", metavar="R", help=f"of the {text}"
         )
@@ -41,29 +48,41 @@ def run(options: argparse.Namespace) -> None:
     import pandas as pd
 
     from limen.io import table_writer, write_table
-    from limen.liability.correlated_binary import simulate_binary
+    from limen.liability.simulation import simulate_binary, simulate_ordered
 
     to_file = options.output not in (None, "-")
     if to_file:
         table_writer(options.output)
     name = "response_correlation" if options.response_correlation else "liability_correlation"
-    target = {name: _matrix(vars(options)[name], len(options.p))}
-    draws = simulate_binary(options.n, options.p, seed=options.seed, **target)
-    columns = [f"y{j + 1}" for j in range(len(options.p))]
+    simulate, p = (
+        (simulate_binary, options.p) if options.p else (simulate_ordered, options.categories)
+    )
+    target = {name: _matrix(vars(options)[name], len(p))}
+    draws = simulate(options.n, p, seed=options.seed, **target)
+    columns = [f"y{j + 1}" for j in range(len(p))]
     with np.errstate(invalid="ignore"):  # no rows, or a column without an event
         means = draws.sum(0) / len(draws)
+        shares = (
+            means
+            if options.p
+            else [
+                np.bincount(y, minlength=len(given)) / len(y)
+                for y, given in zip(draws.T, p, strict=True)
+            ]
+        )
         products = (centred := draws - means).T @ centred
         observed = products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
     if to_file or not options.json:
         write_table(pd.DataFrame(draws, columns=columns, copy=False), options.output or "-")
     if options.json:
-        asked = {"n": options.n, "p": options.p, **target, "seed": options.seed, "columns": columns}
-        seen = {"observed_p": means, "observed_response_correlation": observed}
+        asked = {"n": options.n, "p": p, **target, "seed": options.seed, "columns": columns}
+        seen = {"observed_p": shares, "observed_response_correlation": observed}
         print_json(
             {**asked, **seen, **({"output": options.output} if to_file else {"draws": draws})}
         )
         return
-    summary = f"Drew {options.n:,} rows. Observed proportions: {_some(means)}."
+    what = "proportions" if options.p else "mean scores"
+    summary = f"Drew {options.n:,} rows. Observed {what}: {_some(means)}."
     if len(columns) > 1:
         pairs = observed[np.triu_indices(len(columns), 1)]
         summary += f" Observed response correlations: {_some(pairs)}."

@@ -8,7 +8,14 @@ from numpy.typing import ArrayLike
 from limen._numerics.arrays import Floats
 from limen._numerics.threads import map_rows
 from limen.errors import warn
+from limen.families import LINKS
 from limen.liability.bivariate_loops import normal_quadrants
+
+FAR = 40.0  # stands for an infinite threshold: the normal tail and density underflow before it
+CONSTANT = (
+    "A probability is exactly 0 or 1. That outcome does not vary, so its correlation is undefined "
+    "and given as NaN."
+)
 
 
 class Cells(NamedTuple):
@@ -50,10 +57,13 @@ class Margins(NamedTuple):
     def warn_if_constant(self) -> None:
         """Say why a correlation is NaN."""
         if any((margin == 0).any() for margin in self):
-            warn(
-                "A probability is exactly 0 or 1. That outcome does not vary, so its "
-                "correlation is undefined and given as NaN."
-            )
+            warn(CONSTANT)
+
+
+def cut_points(p: Floats) -> Floats:
+    """The standard normal thresholds between categories whose probabilities run down axis 0."""
+    below, above = p.cumsum(0)[:-1], p[::-1].cumsum(0)[-2::-1]
+    return np.clip(LINKS["probit"].quantile_of_tails(below, above), -FAR, FAR)
 
 
 def normal_cells(a: ArrayLike, b: ArrayLike, r: ArrayLike) -> Cells:
