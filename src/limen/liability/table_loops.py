@@ -49,7 +49,8 @@ def _cell(quadrants: Floats, i: int, j: int) -> tuple[float, float]:
     """A cell's probability from the smallest quadrant that holds it, and that quadrant's."""
     best, smallest = 0, np.inf
     for k in range(4):
-        if (whole := quadrants[k, i + 1 - k // 2, j + 1 - k % 2]) < smallest:
+        whole = quadrants[k, i + 1 - k // 2, j + 1 - k % 2]
+        if whole < smallest:
             best, smallest = k, whole
     q = quadrants[best]
     return abs((q[i + 1, j + 1] - q[i, j + 1]) - (q[i + 1, j] - q[i, j])), smallest
