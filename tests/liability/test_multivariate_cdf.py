@@ -118,3 +118,21 @@ def test_broadcasting_and_special_limits():
 def test_bad_arguments(upper, r, message):
     with pytest.raises(limen.LimenError, match=message):
         cdf(upper, r)
+
+
+@pytest.mark.parametrize(
+    ("upper", "loading", "expected"),
+    [
+        ([-6, -5, -7], [0.8, -0.7, 0.6], 2.966548543444473e-45),
+        ([-8, -3, -4, -9], [0.9, -0.5, -0.6, 0.3], 5.5687043523582406e-64),
+        (
+            [-5, -4, -6, -5, -3, -4, -5],
+            [0.7, -0.6, 0.5, -0.8, 0.4, 0.9, -0.3],
+            2.138503522101023e-72,
+        ),
+    ],
+)
+def test_far_tails_under_negative_correlation(upper, loading, expected):
+    """Against one-factor integrals by mpmath, in 20 digits."""
+    r = np.where(np.eye(len(upper)), 1, np.outer(loading, loading))
+    assert cdf(upper, r) == pytest.approx(expected, **promised(len(upper)))

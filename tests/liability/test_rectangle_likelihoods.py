@@ -41,7 +41,7 @@ def test_unstructured(d, shared):
     r = np.atleast_2d(np.corrcoef(rng.normal(size=(d, 3 * d + 2))))
     lower, upper, d_lower, d_upper, weights = study(r, n)
     jacobian = None if shared else rng.normal(size=(n, len(i), 2 * (d > 1)))
-    fixed = unstructured.plan(lower, upper, r, precision=3)
+    fixed = unstructured.plan(lower, upper, r, precision=2)
 
     def at(theta):
         move = np.zeros((d, d) if shared else (n, d, d))

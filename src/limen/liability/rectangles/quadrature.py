@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from limen._numerics.addressing import load, store
-from limen._numerics.arrays import Floats, Ints
+from limen._numerics.arrays import Bools, Floats, Ints, sum_by
 from limen._numerics.compile import kernel
 from limen._numerics.lanes import WIDTH, maximum, minimum, sqrt
 from limen._numerics.special import INV_SQRT_2PI, exp
@@ -129,10 +129,11 @@ def corners(lower: Floats, upper: Floats) -> tuple[Ints, Floats, Floats, Floats]
 def _by_corners(lower: Floats, upper: Floats, r: Floats, count: int) -> tuple[Floats, Floats]:
     owner, sign, limit, side = corners(lower, upper)
     padded = np.minimum(np.arange(-(-len(owner) // WIDTH) * WIDTH), len(owner) - 1)
-    b, side = (side * limit)[padded].T, side[padded].T
-    turned = r[owner[padded]].transpose(1, 2, 0) * side * side[:, None]
+    b, side = (side * limit).T.take(padded, axis=1), side.T.take(padded, axis=1)
+    own = r if len(r) == 1 else r[owner[padded]]
+    turned = side * side[:, None] * own.transpose(1, 2, 0)
     value, error = (part[: len(owner)] for part in _plackett(b, turned, count))
-    return np.bincount(owner, sign * value), np.bincount(owner, error)
+    return sum_by(owner, sign * value, len(lower)), sum_by(owner, error, len(lower))
 
 
 def _panels(lower: Floats, upper: Floats, r: Floats) -> tuple[Ints, Floats, Floats]:
@@ -204,13 +205,16 @@ def rectangle(
         return np.exp(truncated(lower, upper)[0].sum(axis=1)), np.zeros(n)
     possible = ((lower < upper) & (lower < FAR) & (upper > -FAR)).all(axis=1)
     smooth = possible & (regular or d == 2 or is_regular(r))
-    r = np.broadcast_to(r, (n, d, d))
     value, error = np.zeros(n), np.where(possible, np.inf, 0.0)
     todo = np.flatnonzero(smooth)
     for count in _NODES[: 1 if d == 2 else 3 if d == 5 else None]:
         if len(todo):
-            value[todo], error[todo] = _by_corners(lower[todo], upper[todo], r[todo], count)
+            at = todo if len(todo) < n else slice(None)
+            value[at], error[at] = _by_corners(
+                lower[at], upper[at], r[at] if len(r) > 1 else r, count
+            )
             todo = todo[error[todo] > tolerance * value[todo] + 1e-305]
+    r = np.broadcast_to(r, (n, d, d))
     todo = np.flatnonzero(error > tolerance * value + 1e-305)
     for start in range(0, len(todo) if d < 5 else 0, 256):  # a batch bounds the memory
         part = todo[start : start + 256]
@@ -219,7 +223,7 @@ def rectangle(
     return np.clip(value, 0.0, 1.0), error
 
 
-def is_regular(r: Floats) -> np.ndarray:
+def is_regular(r: Floats) -> Bools:
     """Whether each matrix is far enough from singular for Plackett's reduction."""
     try:
         np.linalg.cholesky(r - _SINGULAR * np.eye(r.shape[-1]))  # far quicker than eigenvalues

@@ -22,11 +22,11 @@ from limen.liability.rectangles.likelihood import Likelihood
 _EXACT_DIMENSION = 4
 _TOLERANCE = 1e-7  # on a cautious estimate of each relative error, at precision 0
 _COPIES = 2  # of the lattice for each unit: the fewest that show an error
-_SMALL_LATTICE = 10  # dimensions up to which the smallest lattice is the default
 _CHUNK = 2**19  # numbers in a chunk's largest array
 
-# Each unit's log probability, error, gradient and Hessian, in lower limits, upper limits and pairs.
-_Units = tuple[Floats, Floats, Floats, Floats]
+# Each unit's log probability, error, and gradient in lower limits, upper limits and pairs. Then its
+# Hessian, in some of the limits and the pairs, and which limits those are.
+_Units = tuple[Floats, Floats, Floats, Floats, Ints]
 _Edges = tuple[tuple[int, int], ...]  # sorted pairs of a variable and one of its two ends
 
 
@@ -39,7 +39,10 @@ class Plan(NamedTuple):
 
 
 def plan(lower: Floats, upper: Floats, correlation: Floats, precision: int = 0) -> Plan:
-    """Suit the integration to these rectangles. Each step of `precision` doubles the points."""
+    """Suit the integration to these rectangles.
+
+    Each step of `precision` doubles the points. The least, -1, suits a fit's first steps.
+    """
     d = lower.shape[1]
     if d <= _EXACT_DIMENSION:
         return Plan(precision)
@@ -71,7 +74,7 @@ def likelihood(
     """
     n, d = lower.shape
     r, width = correlation.reshape(-1, d, d), 2 * d + math.comb(d, 2)
-    size = lattice.SIZES[min((d > _SMALL_LATTICE) + fixed.precision, len(lattice.SIZES) - 1)]
+    size = lattice.SIZES[min(1 + fixed.precision, len(lattice.SIZES) - 1)]
     shift = lattice.shifts(n, _COPIES, d) if fixed.order is not None else np.empty(0)
 
     def work(start: int, stop: int) -> tuple[Floats, ...]:
@@ -82,21 +85,22 @@ def likelihood(
                 found = _from_faces(*rectangles, max(_TOLERANCE / 4**fixed.precision, 1e-10))
             else:
                 found = _from_lattice(*rectangles, fixed.order[at], fixed.tilt[at], shift[at], size)
-            log_p, error, gradient, second = found
+            log_p, error, gradient, second, columns = found
             second *= weights[at, None, None]
             design = np.concatenate([d_lower[at], d_upper[at]], axis=1)
-            by_pair, cross = gradient[:, 2 * d :], second[:, : 2 * d, 2 * d :]
-            pairs = second[:, 2 * d :, 2 * d :]
+            linear, e = np.einsum("ne,nek->nk", gradient[:, : 2 * d], design), columns.shape[1]
+            design = design[np.arange(stop - start)[:, None], columns]
+            by_pair, cross, pairs = gradient[:, 2 * d :], second[:, :e, e:], second[:, e:, e:]
             if d_correlation is not None:
                 own = d_correlation[at] if d_correlation.ndim == 3 else d_correlation
                 by_pair, cross = (by_pair[:, None] @ own)[:, 0], cross @ own
                 pairs = own.swapaxes(-1, -2) @ pairs @ own
-            limits = np.tensordot(design, second[:, : 2 * d, : 2 * d] @ design, ([0, 1], [0, 1]))
+            limits = np.tensordot(design, second[:, :e, :e] @ design, ([0, 1], [0, 1]))
             cross = np.tensordot(design, cross, ([0, 1], [0, 1]))
-            scores = np.hstack([(gradient[:, None, : 2 * d] @ design)[:, 0], by_pair])
+            scores = np.hstack([linear, by_pair])
         return log_p, error, gradient, scores, np.block([[limits, cross], [cross.T, pairs.sum(0)]])
 
-    step = 2048 if fixed.order is None else max(_CHUNK // (width * _COPIES * size), 1)
+    step = 1024 if fixed.order is None else max(_CHUNK // (width * _COPIES * size), 1)
 
     # A task sums the Hessians of several chunks, so that few are held at once.
     def task(start: int, stop: int) -> tuple[Floats, ...]:
@@ -129,7 +133,7 @@ def _from_faces(lower: Floats, upper: Floats, r: Floats, tolerance: float) -> _U
         given: tuple[int, ...],
     ) -> tuple[list[int], Floats, Floats, Floats, Floats, Floats]:
         rest, rows = [k for k in range(d) if k not in given], r[:, given]
-        inverse = np.linalg.inv(rows[:, :, given])
+        inverse = np.asarray(np.linalg.inv(rows[:, :, given]), dtype=np.float64)
         slope = inverse @ rows[:, :, rest]
         left = r[:, rest][:, :, rest] - rows[:, :, rest].transpose(0, 2, 1) @ slope
         sd = np.sqrt(np.einsum("nii->ni", left))
@@ -185,25 +189,18 @@ def _from_faces(lower: Floats, upper: Floats, r: Floats, tolerance: float) -> _U
     terms: list[list[_Edges]] = [[(edge,)] for edge in edges]
     terms += [list(itertools.product(*pair)) for pair in itertools.combinations(ends, 2)]
     first = np.array([sum(map(derivative, term)) for term in terms])
-    gradient, hessian = np.zeros((len(terms) + 1, n)), np.zeros((len(terms) + 1,) * 2 + (n,))
-    gradient[:-1] = first
+    hessian = np.empty((len(terms), len(terms), n))
     for i, j in itertools.combinations_with_replacement(range(len(terms)), 2):
         second = sum(derivative(tuple(sorted(a + b))) for a in terms[i] for b in terms[j])
         hessian[i, j] = hessian[j, i] = second - first[i] * first[j]
     for function in (regression, on_face, derivative):
         function.cache_clear()  # a recursive closure would keep its arrays until a collection
-    # Back from ends to lower and upper limits; the last, empty term stands for an infinite one.
-    main = np.array([edges.index((i, 0)) for i in range(d)])[:, None]
-    places = [
-        np.where(has_lower, main + has_upper, len(terms)),
-        np.where(has_upper, main, len(terms)),
-    ]
-    pairs = np.arange(len(edges), len(terms))[:, None].repeat(n, axis=1)
-    place, units = np.vstack([*places, pairs]).T, np.arange(n)[:, None]
-    hessian = hessian.take(
-        (place[..., None] * len(gradient) + place[:, None]) * n + units[..., None]
-    )
-    return np.log(value), error / value, gradient[place, units], hessian
+    columns = np.array([i + d * (has_upper[i] & (end == 0)) for i, end in edges])
+    by_limit = np.zeros((n, 2 * d))
+    for column, values in zip(columns, first, strict=False):
+        by_limit[np.arange(n), column] += values
+    gradient = np.hstack([by_limit, first[len(edges) :].T])
+    return np.log(value), error / value, gradient, hessian.transpose(2, 0, 1).copy(), columns.T
 
 
 def _without(edges: _Edges, edge: tuple[int, int]) -> _Edges:
@@ -220,7 +217,9 @@ def _from_lattice(
     n, d = lower.shape
     units, back, (i, j) = np.arange(n)[:, None], np.argsort(order), np.triu_indices(d, 1)
     r = np.broadcast_to(r, (n, d, d))
-    factor = np.linalg.cholesky(r[units[..., None], order[..., None], order[:, None]])
+    factor = np.asarray(
+        np.linalg.cholesky(r[units[..., None], order[..., None], order[:, None]]), dtype=np.float64
+    )
     logs, slopes = np.empty((n, _COPIES)), np.empty((n, _COPIES, d, d + 2))
     points = np.empty((n, d + 1, _COPIES * -(-size // WIDTH) * WIDTH))
     ordered = lower[units, order], upper[units, order], factor, tilt
@@ -230,13 +229,13 @@ def _from_lattice(
     slopes = np.einsum("nc,nckj->nkj", np.exp(logs - log_sum[:, None]), slopes)
     # From the factor to the matrix (Murray 2016, Differentiation of the Cholesky decomposition).
     inner = np.tril(factor.transpose(0, 2, 1) @ slopes[..., :d]) * (1 - np.eye(d) / 2)
-    whiten = np.linalg.inv(factor).transpose(0, 2, 1)[units, back]
+    whiten = np.asarray(np.linalg.inv(factor), dtype=np.float64).transpose(0, 2, 1)[units, back]
     by_matrix = whiten @ inner @ whiten.transpose(0, 2, 1)
     by_limit = slopes[units, back, d:].transpose(0, 2, 1).reshape(n, -1)
     gradient = np.hstack([by_limit, by_matrix[:, i, j] + by_matrix[:, j, i]])
     hessian = _louis(lower, upper, factor[units, back], whiten, points)
     error = logs.std(axis=1, ddof=1) / math.sqrt(_COPIES)
-    return log_sum - math.log(_COPIES), error, gradient, hessian
+    return log_sum - math.log(_COPIES), error, gradient, hessian, np.arange(2 * d)[None]
 
 
 def _louis(lower: Floats, upper: Floats, factor: Floats, whiten: Floats, points: Floats) -> Floats:
