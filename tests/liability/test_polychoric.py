@@ -115,7 +115,9 @@ def test_order_is_stated_and_never_alphabetical(tmp_path):
 
 def test_columns_that_cannot_be_used():
     with pytest.warns(LimenWarning, match="of 'z', 'w' are undefined"):
-        found = polychoric_matrix({"x": [0, 1, 2], "z": [1, 1, 1], "w": [np.nan] * 3})
+        found = polychoric_matrix(
+            {"x": [0, 1, 2], "z": [1, 1, 1], "w": pd.Categorical([None] * 3, ["a"])}
+        )
     assert found.notna().sum().tolist() == [1, 0, 0]
     with pytest.raises(LimenError, match="'id' has 500 distinct values"):
         polychoric_matrix({"id": range(500)})

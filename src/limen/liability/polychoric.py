@@ -104,8 +104,8 @@ def polychoric(table: ArrayLike, *, conf_level: float = 0.95) -> Polychoric:
     if min(counts.shape) < 2 or np.isnan(counts).any():
         return Polychoric(np.nan, np.nan, np.nan, np.nan, float(level))
     parameters = estimate_tables(counts[None])
-    precision = _precision(counts[None], parameters, float(level))
-    return Polychoric(float(parameters[0, -1]), *map(float, precision), float(level))
+    std_error, low, high = map(float, _precision(counts[None], parameters, float(level)))
+    return Polychoric(float(parameters[0, -1]), std_error, low, high, float(level))
 
 
 def occupied(counts: Floats) -> Floats:

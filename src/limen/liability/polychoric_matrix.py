@@ -84,12 +84,12 @@ def polychoric_matrix(frame: Any) -> pd.DataFrame:
     waiting: dict[tuple[int, ...], dict[int, Floats]] = {}
 
     def estimate(tables: dict[int, Floats]) -> None:
-        r[list(tables)] = estimate_tables(np.array(list(tables.values()), dtype=float))[:, -1]
+        r[list(tables)] = estimate_tables(np.array(list(tables.values())))[:, -1]
 
     for k, (i, j) in enumerate(zip(*upper, strict=True)):
         cells = np.multiply(codes[i], sizes[j], dtype=np.uint16) + codes[j]
         counts = np.bincount(cells, minlength=sizes[i] * sizes[j]).reshape(sizes[i], sizes[j])
-        table = occupied(counts[1:, 1:])
+        table = occupied(counts[1:, 1:].astype(np.float64))
         if min(table.shape) > 1:
             waiting.setdefault(table.shape, {})[k] = table
             if len(waiting[table.shape]) * table.size > _STACK:
@@ -135,8 +135,8 @@ def _categories(name: Any, column: pd.Series) -> NDArray[np.uint8]:
         labels = read_labels(name, column)
     else:
         values = read_column(name, column, "any")
-        if isinstance(values, Labels) and values.levels.dtype != object:
-            values = np.append(values.levels, np.nan)[values.codes]
+        if isinstance(values, Labels) and not any(isinstance(x, str) for x in values.levels):
+            values = np.append(values.levels.astype(np.float64), np.nan)[values.codes]
         if isinstance(values, Labels):
             raise LimenError(
                 f"Column {name!r} holds text such as {values.levels[0]!r}, which has no order. "

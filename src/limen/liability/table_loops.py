@@ -83,7 +83,7 @@ def _derivatives(counts: Floats, point: Floats, quadrants: Floats, system: Float
     sd, total, deviance = math.sqrt((1.0 - r) * (1.0 + r)), counts.sum(), 0.0
     system[:] = 0.0
     for i, j in np.ndindex(counts.shape):
-        n, k = counts[i, j], rows + 1 + j
+        n, k = float(counts[i, j]), rows + 1 + j
         a, b = point[i : i + 2], point[k : k + 2]
         if not (a[0] < a[1] and b[0] < b[1]):
             return np.inf
