@@ -43,7 +43,7 @@ class Family(ABC):
 
     @property
     def threshold_columns(self) -> tuple[int, ...]:
-        """The first threshold's columns. Each is followed by its copies for the other thresholds."""
+        """The first threshold's columns. Each is followed by its copies for the others."""
         return ()
 
     def at_threshold(self, rows: Rows, k: Ints | int) -> Rows:
