@@ -185,7 +185,7 @@ def fit_design(
         found = maximum_likelihood.fit(problem, settings)
     except IdentificationError as error:
         context = schema.formula, schema.coefficient_names, settings.penalty is not None
-        raise explain(error, problem, *context) from None
+        raise explain(error, problem, *context, design.kept) from None
     df = NORMAL
     if vcov == "adjusted" and problem.random:
         root, df = adjust(found, adjusted := adjusted_maximum(found.normal or found))

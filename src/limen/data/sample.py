@@ -21,7 +21,7 @@ class RandomTerm:
     label: str  # "id", "comm:mom", "ar1(age | id)", "exponential(x, y)"
     text: str = field(compare=False)  # the piece of the formula that it came from
     group: tuple[str, ...]  # the grouping columns; empty for a shared series or field
-    effects: tuple[str, ...] = ()  # names of the columns of `TermRows.values`
+    effects: tuple[str, ...] = ()  # names of the columns of `TermRows.values`, then of any slots
     correlated: bool = True
     options: tuple[tuple[str, Any], ...] = ()
 

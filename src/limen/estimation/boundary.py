@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from limen._numerics.arrays import Bools, Floats
 from limen.estimation.identification import NotIdentified, check_finite, terms_along
+from limen.estimation.newton import Point
+from limen.integration.integrator import Evaluation
 from limen.integration.problem import Problem
 from limen.terms.parameterisation import DecayParameter, Parameterisation
 
@@ -13,6 +17,7 @@ _VAGUE = 1e-4  # curvature, in working units, of a direction with no usable stan
 _VAGUE_DECAY = 0.02  # the same for a decay: a standard error of 7 working units
 # A parameter is on its boundary if this near it, and the deviance would change by less than this.
 _NEAR, _NEGLIGIBLE = 0.03, 1e-3
+_NEAR_ANGLE, _PLATEAU = 0.9, 1.0  # the same for an angle, to be worth an evaluation at its end
 
 
 def snap(problem: Problem, theta: Floats, hessian: Floats) -> tuple[Floats, Bools]:
@@ -26,7 +31,7 @@ def snap(problem: Problem, theta: Floats, hessian: Floats) -> tuple[Floats, Bool
 
     for working in problem.random:
         small, factor = negligible(working.entries, 0.0), working.factor(theta)
-        dead = np.array([small[working.column == a].all() for a in range(len(factor))])
+        dead = np.array([small[working.column == a].all() for a in range(len(factor))], bool)
         held[working.entries] = dead[working.column]
         theta[working.entries] *= ~dead[working.column]
         for j, decay in working.decay_positions.items():
@@ -34,8 +39,25 @@ def snap(problem: Problem, theta: Floats, hessian: Floats) -> tuple[Floats, Bool
                 theta[j], held[j] = edge, True
             if dead.all():
                 theta[j], held[j] = decay.starts[0], True
-            held[j] |= not problem.bounds[0][j] < theta[j] < problem.bounds[1][j]
-    return theta, held
+    return theta, held | (theta <= problem.bounds[0]) | (theta >= problem.bounds[1])
+
+
+def press(problem: Problem, objective: Callable[[Floats], Evaluation], point: Point) -> Floats:
+    """The peak, with each angle of the errors at its nearer end if the likelihood is no lower
+    there. It flattens so fast towards a perfect correlation that an optimiser stops short."""
+    theta, ends = point.peak, np.array(problem.bounds)
+    nearest = ends[np.abs(ends - theta).argmin(axis=0), np.arange(len(theta))]
+    own = (
+        np.arange(len(theta))[problem.random[problem.errors].span]
+        if problem.errors is not None
+        else ()
+    )
+    for j in own:
+        gap = abs(nearest[j] - theta[j])
+        if 0 < gap < _NEAR_ANGLE and gap**2 * abs(point.evaluation.hessian[j, j]) < _PLATEAU:
+            moved = np.where(np.arange(len(theta)) == j, nearest, theta)
+            theta = moved if objective(moved).value > point.height - _NEGLIGIBLE else theta
+    return theta
 
 
 def hold_vague_decay(problem: Problem, hessian: Floats, held: Bools) -> Bools:
@@ -69,7 +91,9 @@ def describe(problem: Problem, theta: Floats, held: Bools) -> list[str]:
     for working in problem.random:
         term, values, q = working.term, working.reported(theta), len(working.basis)
         kind = term.parameters[-1].kind
-        if not values[:q].any():
+        if term.is_error:
+            notes += [term.on_boundary(values)] * bool(held[working.span].any())
+        elif not values[:q].any():
             also = f", so its {kind} is not identified" if len(values) > q else ""
             notes.append(f"The variance of {term.label} is estimated at zero{also}.")
         elif not values[:q].all():

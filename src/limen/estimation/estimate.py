@@ -68,7 +68,7 @@ def find_maximum(objective: Objective, start: Floats, *, warm: bool = False) -> 
     rough = partial(climb, tolerance=0.3 * integrator.tolerance)
     point = search(integrator, rough, start, warm_start=not warm and not objective.penalty)
     point, shift = refine(objective, climb, point)
-    point, held, notes = _settle(problem, climb, point)
+    point, held, notes = _settle(objective, climb, point)
     theta, hessian = point.peak, point.evaluation.hessian
     return Estimate(
         problem,
@@ -116,12 +116,13 @@ def refine(
 
 
 def _settle(
-    problem: Problem, climb: Callable[..., Point], point: Point
+    objective: Objective, climb: Callable[..., Point], point: Point
 ) -> tuple[Point, Bools, list[str]]:
     """Put boundary estimates exactly on the boundary, and hold what the data do not determine."""
-    notes = list[str]()
+    problem, notes = objective.integrator.problem, list[str]()
     slack = 1e-3 + point.evaluation.noise
-    theta, held = boundary.snap(problem, point.peak, point.evaluation.hessian)
+    theta = boundary.press(problem, objective, point)
+    theta, held = boundary.snap(problem, theta, point.evaluation.hessian)
     held = boundary.hold_vague_decay(problem, point.evaluation.hessian, held)
     if not held.any():
         return point, held, notes

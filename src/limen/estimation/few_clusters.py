@@ -182,9 +182,8 @@ def count_levels(problem: Problem, t: int, nodes: bool = False) -> float:
 
 def _terms_with_few_levels(problem: Problem) -> list[int]:
     many = max(_MANY, _MANY_EACH * problem.rank)
-    return [
-        t for t in range(len(problem.terms)) if problem.rank and count_levels(problem, t) < many
-    ]
+    with_effects = (t for t, term in enumerate(problem.terms) if term.effects)
+    return [t for t in with_effects if problem.rank and count_levels(problem, t) < many]
 
 
 def adjusted_maximum(found: Estimate) -> Estimate:

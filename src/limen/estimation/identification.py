@@ -17,7 +17,7 @@ import numpy as np
 from limen._numerics.arrays import Floats, Ints, distinct, inner, nests_within, product, sum_by
 from limen.data.sample import Rows
 from limen.data.spelling import listing
-from limen.errors import IdentificationError, LimitError, SeparationError
+from limen.errors import DataError, IdentificationError, LimenError, LimitError, SeparationError
 from limen.integration.problem import Problem
 from limen.terms import Parameterisation
 
@@ -57,6 +57,14 @@ class NotIdentified(IdentificationError):
         self.terms, self.theta = terms, theta
 
 
+class Repeated(IdentificationError):
+    """Two `rows` of one unit have the same slot of the errors, which are term `t`."""
+
+    def __init__(self, t: int, rows: list[int]) -> None:
+        super().__init__(t, rows)
+        self.t, self.rows = t, rows
+
+
 def check_design(problem: Problem) -> None:
     """Raise if no outcomes on these rows could identify the random terms."""
     sample = problem.sample
@@ -86,11 +94,31 @@ def check_design(problem: Problem) -> None:
                 "outermost cluster, or use weights= for weights on rows."
             )
     _check_trials(problem, 0.0)
-    if problem.normal and problem.size > problem.rank + 1:
+    if problem.errors is not None:
+        _check_errors(problem, problem.errors)
+    several = problem.terms[1:] or (problem.size > problem.rank + 1 and problem.errors is None)
+    if problem.normal and several:
         for count in _ROWS:
             if not (unseen := _unseen_directions(problem, outcomes, count)).size:
                 return
         raise NotIdentified(terms_along(problem, np.linalg.norm(unseen, axis=1)))
+
+
+def _check_errors(problem: Problem, t: int) -> None:
+    """Raise unless each row is one outcome with a normal error of its own."""
+    term, sample, of_row = problem.terms[t], problem.sample, problem.nodes(t).of_row
+    if not problem.link.normal_errors:
+        raise LimenError(
+            f"{term.label} needs the probit link, not {problem.link.name}: only normal errors have "
+            'a joint distribution with these correlations. Use link="probit", or a random term.'
+        )
+    if (sample.trials != 1).any() or (sample.weights is not None and (sample.weights != 1).any()):
+        raise DataError(
+            f"{term.label} takes one outcome in each row, not counts or weights on rows. To count "
+            "or weight whole units, use cluster_weights=."
+        )
+    if (repeated := np.bincount(of_row)[of_row] > 1).any():
+        raise Repeated(t, np.flatnonzero(of_row == of_row[repeated.argmax()])[:2].tolist())
 
 
 def _check_trials(problem: Problem, sd: float) -> None:
@@ -107,10 +135,10 @@ def _check_trials(problem: Problem, sd: float) -> None:
 def check_estimate(problem: Problem, theta: Floats, root: Floats | None, penalised: bool) -> None:
     """Raise if a maximum is no estimate. `root` is None where the optimiser did not converge."""
     unit, p = math.sqrt(problem.link.error_variance), problem.rank
-    _check_trials(problem, math.hypot(*(theta[own.first] for own in problem.random)) / unit)
+    _check_trials(problem, math.hypot(*(own.sd(theta) for own in problem.random)) / unit)
     if problem.random and not penalised and np.linalg.norm(theta[:p]) > _DECISIVE * unit:
         # A huge effect with a still larger standard error is separation by another name.
-        t = max(range(len(problem.terms)), key=lambda t: abs(theta[problem.random[t].first]))
+        t = max(range(len(problem.terms)), key=lambda t: problem.random[t].sd(theta))
         errors = np.inf if root is None else np.linalg.norm(problem.fixed.basis @ root[:p], axis=1)
         vague = np.abs(problem.fixed.basis @ theta[:p]) < errors
         decisive = np.median(np.abs(_effects_within(problem, t, theta)), axis=0) > _DECISIVE * unit
@@ -138,7 +166,7 @@ def check_finite(problem: Problem, theta: Floats, largest: float = LARGEST_SD) -
     """Raise once a standard deviation has run away."""
     # A series or field that outgrows the link's own error drags the other terms along with it.
     for t, working in sorted(enumerate(problem.random), key=lambda item: not item[1].decay):
-        if (sd := np.abs(theta[working.entries]).max()) > largest_sd(problem, working, largest):
+        if (sd := working.sd(theta)) > largest_sd(problem, working, largest):
             raise Unbounded(t, theta, sd)
 
 
@@ -216,8 +244,16 @@ def explain(
     formula: str,
     names: Sequence[str],
     penalised: bool,
+    kept: Ints,
 ) -> IdentificationError:
-    """The error in the user's words, with a remedy."""
+    """The error in the user's words, with a remedy. `kept` has the rows' places in the data."""
+    if isinstance(error, Repeated):
+        spec, (one, two) = problem.terms[error.t].spec, kept[error.rows] + 1
+        return IdentificationError(
+            f"Rows {one} and {two} are in one unit of {spec.label} and have the same "
+            f"{spec.effects[0]}, but a unit has one error at each. Remove the repeat, or name a "
+            "column that tells such rows apart."
+        )
     if isinstance(error, Unbounded | NotIdentified) and error.theta is not None and not penalised:
         t = error.t if isinstance(error, Unbounded) else error.terms[0]
         if columns := _separating_within(problem, t, error.theta):
@@ -248,6 +284,13 @@ def explain(
         )
     if not isinstance(error, NotIdentified):
         return error
+    if problem.errors in error.terms and error.terms[1:]:
+        other = next(problem.terms[t].spec.text for t in error.terms if t != problem.errors)
+        return IdentificationError(
+            "The model is not identified: the correlations of "
+            f"{problem.terms[problem.errors].label} already absorb {other}. Remove one of the "
+            "two terms."
+        )
     specs = (problem.terms[t].spec for t in error.terms)
     named = listing(
         dict.fromkeys(f"{s.text} for {s.label!r}".removesuffix(f" for {s.text!r}") for s in specs)
@@ -267,7 +310,7 @@ def _separating_within(problem: Problem, t: int, theta: Floats) -> list[int]:
     term, effects = problem.terms[t], _effects_within(problem, t, theta)
     # Outcomes do vary within a lone intercept's levels, and only covariates can now do that.
     if problem.terms[1:] or not (term.independent_nodes and term.intercept_only):
-        sd, unit = np.abs(theta[problem.random[t].entries]).max(), problem.link.error_variance**0.5
+        sd, unit = problem.random[t].sd(theta), problem.link.error_variance**0.5
         if effects.sum(axis=1).std() < max(sd, _DECISIVE * unit):
             return []
     size = effects.std(axis=0)

@@ -40,7 +40,7 @@ def starting_values(problem: Problem, penalty: Penalty | None) -> Floats:
     binary = replace(problem, sample=problem.family.dichotomised(problem.sample))
     centre, unit = _nearest_probit(binary)
     shares, phi = variance_shares(binary, coefficients, unit**2)
-    widen = 1 / math.sqrt(1 - shares.sum())
+    widen = 1 / math.sqrt(1 - shares @ [not term.is_error for term in problem.terms])
     spread = problem.sample.subset(np.arange(0, n, n // _SEPARATION_ROWS + 1))
     constant = problem.fixed.basis.T @ problem.family.informative_rows(spread).fixed.mean(axis=0)
     coefficients, sds = (
@@ -125,7 +125,7 @@ def variance_shares(
     plain = [
         t
         for t, c in enumerate(random)
-        if c.term.effects[0] == "Intercept" and c.term.independent_nodes
+        if c.term.independent_nodes and c.term.effects[0] == "Intercept"
     ]
     if not plain or len(sample) > _MOST_MOMENT_ROWS:
         return shares, None

@@ -86,10 +86,15 @@ class Family(ABC):
         """Refuse coefficients that give some of these rows no distribution."""
 
     @abstractmethod
+    def observe(self, liability: Floats, rows: Rows, coefficients: Floats) -> Ints:
+        """How many thresholds each liability has passed. The first is at zero."""
+
     def simulate(
         self, eta: Floats, sample: Sample, rng: np.random.Generator, coefficients: Floats
     ) -> Ints:
         """Outcomes of the sample's rows, one data set for each row of `eta`, which includes `U`."""
+        error = self.link.quantile(rng.random(eta.shape))
+        return self.observe(eta - error, sample.rows, coefficients)
 
 
 class Binomial(Family):
@@ -114,6 +119,9 @@ class Binomial(Family):
     def varies_within(self, sample: Sample, groups: Ints) -> bool:
         events, trials = (np.bincount(groups, x) for x in (sample.successes, sample.trials))
         return bool(((events > 0) & (events < trials)).any())
+
+    def observe(self, liability: Floats, rows: Rows, coefficients: Floats) -> Ints:
+        return (liability > 0).astype(np.int64)
 
     def simulate(
         self, eta: Floats, sample: Sample, rng: np.random.Generator, coefficients: Floats

@@ -101,11 +101,8 @@ class Ordered(Family):
                 f"{self.categories[k + 1]!r} would have no positive probability. {remedy}"
             )
 
-    def simulate(
-        self, eta: Floats, sample: Sample, rng: np.random.Generator, coefficients: Floats
-    ) -> Ints:
-        error = self.link.quantile(rng.random(eta.shape))
-        passed = (eta > error).astype(np.int64)
-        for beyond in np.cumsum(self.widths(sample.rows.fixed, coefficients), axis=1).T:
-            passed += eta - beyond > error
+    def observe(self, liability: Floats, rows: Rows, coefficients: Floats) -> Ints:
+        passed = (liability > 0).astype(np.int64)
+        for beyond in np.cumsum(self.widths(rows.fixed, coefficients), axis=1).T:
+            passed += liability > beyond
         return passed

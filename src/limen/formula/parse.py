@@ -30,8 +30,9 @@ from limen.formula.random_terms import (
 )
 from limen.formula.response import RESPONSE_CALLS, response_parts
 from limen.formula.syntax import Node, parse_tree, spell_column
+from limen.terms.base import Role as TermRole
 
-Role = Literal["response", "fixed", "offset", "slope", "time", "coordinate", "group"]
+Role = Literal["response", "fixed", "offset", "group"] | TermRole
 _R_CONSTANTS = {"T": "TRUE", "F": "FALSE", "pi": "np.pi"}
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from limen._numerics.arrays import Floats, Ints
 from limen.data.columns import Use
@@ -18,6 +18,8 @@ from limen.formula.factors import FACTORS, CodedFactor
 from limen.formula.matrix import Interaction, expand, identity, model_matrix, summands, terms_of
 from limen.formula.syntax import Node
 from limen.terms import KINDS, make_terms
+from limen.terms.base import Role
+from limen.terms.correlated_errors import MOST_OUTCOMES
 
 _BARS = "grouped"  # the kind that a bar stands for; every other is written as a call
 _CORRELATED = {"us": True, "diag": False}  # glmmTMB's names for one bar and two
@@ -47,19 +49,21 @@ class RandomPart:
     by_level: bool = False  # glmmTMB's ar1(t + 0 | g), in which a lag is a step between levels
 
     @property
-    def role(self) -> Literal["slope", "time", "coordinate"]:
+    def role(self) -> Role:
         """The part that the columns in `values` play."""
-        return KINDS[self.term.kind].syntax.role
+        return KINDS[self.term.kind].role_in(self.term)
 
     @property
     def use(self) -> Use:
         """How those columns are read."""
-        return "any" if self.role == "slope" or self.by_level else "number"
+        return "number" if self.role in ("time", "coordinate") and not self.by_level else "any"
 
     def matrix(self, evaluator: Evaluator) -> tuple[Floats, tuple[str, ...]]:
         """The effects' covariates, the time or the coordinates, and their names."""
         if self.role == "slope":
             return model_matrix(self.values, evaluator)
+        if self.role in ("slot", "member"):
+            return self._slots(evaluator)
         values = np.empty((evaluator.n_rows, len(self.values)), order="F")
         for column, (axis,) in zip(values.T, self.values, strict=True):
             column[:] = _steps(axis, evaluator) if self.by_level else evaluator.numbers(axis)
@@ -69,6 +73,23 @@ class RandomPart:
         if self.term.option("lonlat"):
             _require_degrees(values, names, evaluator)
         return values, names
+
+    def _slots(self, evaluator: Evaluator) -> tuple[Floats, tuple[str, ...]]:
+        """Each row's slot as a number. Members may be people, so their labels are not learnt."""
+        (node,), learned = self.values[0], evaluator.learned.levels
+        labels, names = evaluator.labels(node), [node.name]
+        if self.role == "member":
+            numbers = pd.util.hash_array(np.array(texts(labels.levels), dtype=object)) >> 11
+        else:
+            if evaluator.training and not 1 < len(labels.levels) <= MOST_OUTCOMES:
+                raise node.error(
+                    f"Free correlations take 2 to {MOST_OUTCOMES} levels, and {node.name} has "
+                    f'{len(labels.levels):,}. Give errors() the structure "exchangeable" or "ar1".'
+                )
+            known = learned.setdefault(self.term.label, labels.levels)
+            numbers, names = match(labels.levels, known), [*names, *texts(known)]
+        found = np.append(numbers.astype(np.int64), -1)[labels.codes]
+        return np.where(found < 0, np.nan, found)[:, None], tuple(names)
 
     @property
     def places(self) -> list[str]:
@@ -140,6 +161,8 @@ def group_column(factor: Node) -> Node:
 def refuse_repeats(parts: list[RandomPart]) -> None:
     """Refuse two terms that would have the same covariance, whatever the data."""
     seen = set()
+    for part in [part for part in parts if KINDS[part.term.kind].is_error][1:]:
+        raise part.node.error("The errors have one correlation structure. Give one errors() term.")
     for part in parts:
         term = part.term
         effects = [identity(effect) for effect in part.values]
@@ -177,8 +200,11 @@ def _process(call: Node) -> RandomPart:
     if len(groups) > 1:
         raise call.error(f"{kind}() takes one grouping. For b within a, write a:b.")
     written = [arg for arg in args if arg.kind != "keyword"]
+    if syntax.options and written[1:] and written[-1].kind == "constant":  # the first option
+        bare = written.pop()
+        args.append(replace(bare, kind="keyword", value=syntax.options[0][0], args=(bare,)))
     by_level = syntax.role == "time" and any(len(summands(arg)) > 1 for arg in written)
-    axes = [_axis(arg, by_level) for arg in written]
+    axes = [_axis(arg, by_level, syntax.role == "slot") for arg in written]
     allowed = dict(syntax.options)
     settings = {name: values[0] for name, values in allowed.items()}
     for option in (arg for arg in args if arg.kind == "keyword"):
@@ -193,6 +219,10 @@ def _process(call: Node) -> RandomPart:
             )
     if syntax.role == "time" and len(axes) != 1:
         raise call.error(f"{kind}() takes one time column, as in {kind}(t | g) or {kind}(t).")
+    if syntax.role == "slot" and (len(axes) != 1 or axes[0].kind == "constant"):
+        raise call.error(
+            f"{kind}() takes one column that tells a unit's rows apart: {kind}(t | g)."
+        )
     if not 1 <= len(axes) <= 3:
         raise call.error(f"{kind}() takes one to three coordinates, as in {kind}(x, y).")
     if settings.get("lonlat") and len(axes) != 2:
@@ -217,13 +247,15 @@ def _split_at_bar(call: Node) -> tuple[list[Node], Node | None]:
     return args, group
 
 
-def _axis(node: Node, by_level: bool) -> Node:
+def _axis(node: Node, by_level: bool, labels: bool) -> Node:
     pieces = [(added, n) for added, n in summands(node) if n.text != "0"]
     if by_level and pieces[1:] and (pieces[-1][0], pieces[-1][1].text) == (False, "1"):
         pieces.pop()  # t - 1 is t + 0
     if len(pieces) != 1 or not pieces[0][0]:
         raise node.error("Separate coordinates with commas, and put a calculation inside I().")
     axis = pieces[0][1]
+    if axis.calls(*FACTORS) and labels:
+        return group_column(axis)
     if axis.calls(*FACTORS) and not by_level:
         raise axis.error("Give the time or coordinate as numbers or dates, not as a factor.")
     return axis

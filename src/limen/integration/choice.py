@@ -18,6 +18,12 @@ def choose_integrator(problem: Problem, method: str = "auto", solver: str = "aut
     """An exact integrator where the terms nest, and expectation propagation otherwise."""
     if not problem.random:
         return Independent(problem)
+    if problem.errors is not None:
+        from limen.integration.multivariate import Multivariate
+
+        if not method == solver == "auto":
+            raise LimenError("Correlated errors have one method. Leave out method= and solver=.")
+        return Multivariate(problem)
     if not problem.normal:
         if method not in ("auto", MixtureQuadrature.name) or solver != "auto":
             raise LimenError(

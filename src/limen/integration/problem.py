@@ -77,6 +77,11 @@ class Problem:
         return not any(term.mixing for term in self.terms)
 
     @property
+    def errors(self) -> int | None:
+        """The position of the term that correlates the errors, if one does."""
+        return next((t for t, term in enumerate(self.terms) if term.is_error), None)
+
+    @property
     def rank(self) -> int:
         """The number of working coefficients."""
         return self.fixed.basis.shape[1]

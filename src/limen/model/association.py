@@ -54,7 +54,7 @@ def within_clusters(
 
 def cluster_levels(model: Model) -> dict[str, int]:
     """A term for each distinct label."""
-    return {term.label: t for t, term in enumerate(model.terms)}
+    return {term.label: t for t, term in enumerate(model.terms) if term.effects}
 
 
 def _translate(

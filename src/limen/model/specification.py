@@ -43,6 +43,11 @@ class Model:
         return self.terms[0].mixing if self.terms else None
 
     @property
+    def errors(self) -> int | None:
+        """The position of the term that correlates the errors, if one does."""
+        return next((t for t, term in enumerate(self.terms) if term.is_error), None)
+
+    @property
     def n_coefficients(self) -> int:
         return len(self.schema.coefficient_names)
 
@@ -107,9 +112,9 @@ class Model:
         self.family.check(rows.fixed, parameters, self.schema.coefficient_names)
 
     def find_terms(self, given: str | Iterable[str] | None) -> list[int]:
-        """The positions of the terms with these labels; all of them for None."""
+        """The positions of the terms with these labels; for None, all that have effects."""
         if given is None:
-            return list(range(len(self.terms)))
+            return [t for t, term in enumerate(self.terms) if term.effects]
         chosen: set[int] = set()
         for name in [given] if isinstance(given, str) or not isinstance(given, Iterable) else given:
             plain = "".join(str(name).split())
@@ -164,6 +169,8 @@ class Model:
         eta = np.repeat(self.predictor(parameters, sample.rows)[:, None], n, axis=1)
         for term, span, rows in zip(self.terms, self.spans, sample.rows.terms, strict=True):
             eta += term.draw(parameters[span], rows, n, rng)
+        if self.errors is not None:
+            return self.family.observe(eta.T, sample.rows, parameters)
         return self.family.simulate(eta.T, sample, rng, parameters)
 
 

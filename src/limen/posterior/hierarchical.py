@@ -26,7 +26,7 @@ class MixturePosterior(Posterior):
 
     @property
     def rows_at_once(self) -> int:
-        components = max(len(table.weight) / len(table.lineage) for table in self.tables)
+        components = max((len(t.weight) / len(t.lineage) for t in self.tables), default=1)
         room = memory.allowance() / (_BYTES * thread_count())
         return max(int(min(_COMPONENTS, room) / components), _LEAST_ROWS)
 
@@ -41,6 +41,8 @@ class MixturePosterior(Posterior):
         return list(map(slice, [0, *ends], ends))
 
     def _moments(self, t: int) -> tuple[Floats, Floats]:
+        if not self.terms[t].effects:
+            return (np.empty((len(self.nodes[t].codes), 0)),) * 2
         table = next(table for table in self.tables if t in table.terms)
         slot = table.terms.index(t)
         order = table.units[slot]

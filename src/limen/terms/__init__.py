@@ -6,6 +6,7 @@ from typing import Any
 
 from limen.data.sample import RandomTerm
 from limen.terms.base import KINDS, Interpolation, Nodes, Term
+from limen.terms.correlated_errors import Errors
 from limen.terms.distributions import make_distribution
 from limen.terms.nonnormal import takes_distribution, with_distribution
 from limen.terms.parameterisation import Parameterisation
@@ -15,6 +16,7 @@ import_module("limen.terms.spatial.matern")  # a kind registers itself on import
 
 __all__ = [
     "KINDS",
+    "Errors",
     "Interpolation",
     "Nodes",
     "Parameterisation",

@@ -28,6 +28,8 @@ from limen.terms.parameterisation import DecayParameter, Parameterisation
 _STEP = 1e-5  # for central differences in working parameters, which are of order one
 
 KINDS: dict[str, type[Term]] = {}  # by their `keyword`
+# A slot is a label that every group shares. A member's label only tells it from the others.
+Role = Literal["slope", "time", "coordinate", "slot", "member"]
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Interpolation:
 class Syntax(NamedTuple):
     """How a formula writes a term as a call, such as `matern(x, y, nu=1.5 | g)`."""
 
-    role: Literal["slope", "time", "coordinate"] = "coordinate"  # of the columns before the bar
+    role: Role = "coordinate"  # of the columns before the bar
     options: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # each with its values, the default first
 
 
@@ -75,6 +77,7 @@ class Term(ABC):
     # What engines and analyses may ask.
     independent_nodes: ClassVar[bool] = False  # then the effects may have slopes, and can be nested
     markov: ClassVar[bool] = False  # along its one axis, so that it can be filtered
+    is_error: ClassVar[bool] = False  # then it correlates the link's own errors, and has no effects
 
     @property
     def mixing(self) -> Distribution | None:
@@ -89,6 +92,11 @@ class Term(ABC):
     def of(cls, spec: RandomTerm, **state: Any) -> Term:
         """The term that a formula names, with any `state` that was saved."""
         return cls(spec, **state)
+
+    @classmethod
+    def role_in(cls, spec: RandomTerm) -> Role:
+        """The part that the columns before the bar play."""
+        return cls.syntax.role
 
     @property
     def state(self) -> dict[str, Any]:
@@ -137,7 +145,7 @@ class Term(ABC):
     @property
     def over(self) -> str | None:
         """What its axes are: "time" or "place"; None if it has none."""
-        return {"time": "time", "coordinate": "place"}.get(self.syntax.role)
+        return {"time": "time", "coordinate": "place"}.get(self.role_in(self.spec))
 
     @property
     def form(self) -> object:

@@ -127,6 +127,10 @@ class Parameterisation:
         factor[self.row, self.column] = theta[self.entries]
         return factor
 
+    def sd(self, theta: Floats) -> float:
+        """The largest entry of that factor."""
+        return float(np.abs(theta[self.entries]).max(initial=0.0))
+
     def root(self, theta: Floats) -> Floats:
         """A square root of the covariance of the effects as the user wrote them."""
         return self.basis @ self.factor(theta)

@@ -140,8 +140,23 @@ class Autoregression(Series):
     def nearest_lags(self, values: Floats, distance: Floats) -> Floats:
         return np.rint(distance / self.step) * self.step if values[1] < 0 else distance
 
+    @staticmethod
+    def schedule(nodes: TermRows) -> float | None:
+        """The step of which every lag is a multiple, if the typical lag is only a few of them."""
+        lags = _positive_lags(nodes)
+        typical = float(np.partition(lags, middle := (len(lags) - 1) // 2)[middle])
+        rounding = 4 * float(
+            np.spacing(np.abs(nodes.values).max())
+        )  # of one lag, from its two times
+        for step in (typical / k for k in range(1, _VISIBLE_STEPS + 1)):
+            steps = np.rint(lags / step)
+            slack = np.minimum(1e-6 * step + rounding * (1 + steps), 1e-3 * step)
+            if steps.min() > 0 and (np.abs(lags - steps * step) <= slack).all():
+                return float(f"{lags.sum() / steps.sum():.12g}")
+        return None
+
     def learn(self, nodes: TermRows) -> Self:
-        step = _schedule(nodes) or float(np.median(_positive_lags(nodes)))
+        step = self.schedule(nodes) or float(np.median(_positive_lags(nodes)))
         return replace(self, lag=step, step=step)
 
     def restated(self, values: Floats) -> Self:
@@ -155,7 +170,7 @@ class Autoregression(Series):
         )
 
     def decay(self, nodes: TermRows) -> tuple[DecayParameter, ...]:
-        if step := _schedule(nodes):
+        if step := self.schedule(nodes):
             return (SignedRho(step, self.lag),)
         lags = _positive_lags(nodes)
         return (DecayRate(float(np.median(lags)), float(lags.min()), self.lag),)
@@ -171,19 +186,6 @@ def successive_lags(nodes: TermRows) -> Floats:
 def _positive_lags(nodes: TermRows) -> Floats:
     lags = successive_lags(nodes)
     return lags[lags > 0] if lags.any() else np.ones(1)
-
-
-def _schedule(nodes: TermRows) -> float | None:
-    """The step of which every lag is a multiple, if the typical lag is only a few of them."""
-    lags = _positive_lags(nodes)
-    typical = float(np.partition(lags, middle := (len(lags) - 1) // 2)[middle])
-    rounding = 4 * float(np.spacing(np.abs(nodes.values).max()))  # of one lag, from its two times
-    for step in (typical / k for k in range(1, _VISIBLE_STEPS + 1)):
-        steps = np.rint(lags / step)
-        slack = np.minimum(1e-6 * step + rounding * (1 + steps), 1e-3 * step)
-        if steps.min() > 0 and (np.abs(lags - steps * step) <= slack).all():
-            return float(f"{lags.sum() / steps.sum():.12g}")
-    return None
 
 
 def _innovations(lags: Floats, correlation: Floats, slope: Floats) -> list[Floats]:

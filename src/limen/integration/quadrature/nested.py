@@ -106,26 +106,12 @@ class Quadrature(Integrator):
         self, theta: Floats, work: Callable[[Block, Level], T], finer: float = 0.0
     ) -> list[T]:
         """Call `work` on each block with its outermost level, set up at `theta`."""
-        p, depth, rule = self.problem.rank, len(self.outer), self.rule.finer(finer)
-        factor = block_diagonal([working.factor(theta) for working in self.leaf])
-        if self.serial:
-            steps = np.column_stack(self.leaf[0].correlation(theta, self.lags))
-            grid = choose_grid(rule, factor[0, 0], steps[self.lags > 0, 0], *self.most_trials)
+        rule = self.rule.finer(finer)
+        innermost, variance = self._innermost(theta, rule)
 
         def run(b: int, _: int) -> T:
-            block = self.blocks[b]
-            table = block.outcomes.table(theta[:p], self.q)
-            np.einsum("ab,an->bn", factor, block.outcomes.design[p : p + self.q], out=table[3:])
-            shared = rule, block.outcomes, block.cuts[-1], table, self.column, self.coordinate
-            level: Level
-            if self.serial:
-                level = Filter(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
-            else:
-                level = Leaves(*shared, None if depth else block.warm[0])
-            inner_variance = (
-                factor[0, 0] ** 2 if self.leaf[0].term.effects[0] == "Intercept" else 0.0
-            )
-            for d in reversed(range(depth)):
+            block, level, inner_variance = self.blocks[b], innermost(b), variance
+            for d in reversed(range(len(self.outer))):
                 sd = theta[self.outer[d].first]
                 own = rule.finer(-self.spare[d])
                 inside = block.cuts[d], level, block.warm[d], block.inner_weights[d]
@@ -134,6 +120,24 @@ class Quadrature(Integrator):
             return work(block, level)
 
         return map_chunks(run, range(len(self.blocks) + 1))
+
+    def _innermost(self, theta: Floats, rule: Rule) -> tuple[Callable[[int], Level], float]:
+        """What makes each block's innermost level, and the variance of its intercept."""
+        p, factor = self.problem.rank, block_diagonal([own.factor(theta) for own in self.leaf])
+        if self.serial:
+            steps = np.column_stack(self.leaf[0].correlation(theta, self.lags))
+            grid = choose_grid(rule, factor[0, 0], steps[self.lags > 0, 0], *self.most_trials)
+
+        def level(b: int) -> Level:
+            block = self.blocks[b]
+            table = block.outcomes.table(theta[:p], self.q)
+            np.einsum("ab,an->bn", factor, block.outcomes.design[p : p + self.q], out=table[3:])
+            shared = rule, block.outcomes, block.cuts[-1], table, self.column, self.coordinate
+            if self.serial:
+                return Filter(*shared, block.cuts[-2], steps[block.codes[-1]], grid)
+            return Leaves(*shared, None if self.outer else block.warm[0])
+
+        return level, factor[0, 0] ** 2 * (self.leaf[0].term.effects[0] == "Intercept")
 
     def evaluate(self, theta: Floats) -> Evaluation:
         def one(block: Block, level: Level) -> Evaluation:

@@ -82,9 +82,10 @@ def unpack_posterior(
             own and own == list(once) and not set(own) & set(above), "the posterior's levels"
         )
         tables.append(_table(archive, f"{folder}/{level}", listed, own, model, nodes))
-    covered = set(tables[-1].terms) == set(range(len(terms)))
+    with_effects = {t: term for t, term in enumerate(terms) if term.effects}
+    covered = set(tables[-1].terms if tables else ()) == with_effects.keys()
     require_valid(
-        covered and not any(not (term.independent_nodes or term.markov) for term in terms),
+        covered and all(term.independent_nodes or term.markov for term in with_effects.values()),
         "the posterior",
     )
     return MixturePosterior(terms, values, nodes, tuple(tables))
@@ -93,7 +94,7 @@ def unpack_posterior(
 def _nodes(archive: Archive, model: Model, t: int) -> TermRows:
     term = model.terms[t]
     codes = archive.indices(f"nodes/{t}/codes", model.schema.n_levels(t), None)
-    width = 0 if term.independent_nodes else len(term.axes)
+    width = 1 if term.is_error else len(term.axes)
     values = archive.floats(f"nodes/{t}/values", len(codes), width)
     require_valid(len(codes), f"nodes/{t}")
     first, rank = distinct(codes, *values.T)

@@ -1,0 +1,175 @@
+"""Correlated errors against SciPy's normal distribution function and finite differences."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import limen
+from limen.formula import build_design
+from limen.integration.choice import choose_integrator
+from limen.integration.problem import Problem
+
+CUTS = {"y": [-0.3], "ordered(y)": [-0.7, 0.1, 0.8]}
+FREE = np.array([[1, 0.5, -0.3], [0.5, 1, 0.2], [-0.3, 0.2, 1]])
+
+
+def same(d, column):
+    return np.equal.outer(*[d[column].to_numpy()] * 2)
+
+
+def errors(d, structure, values):
+    t, time = d.t.to_numpy(), d.time.to_numpy()
+    if structure == "free":
+        r = np.eye(3)
+        r[np.triu_indices(3, 1)] = r[np.tril_indices(3, -1)] = values
+        return r[t][:, t] * same(d, "id")
+    lag = abs(np.subtract.outer(*[time if structure == "time" else t] * 2))
+    return values[0] ** (np.sign(lag) if structure == "exchangeable" else lag) * same(d, "id")
+
+
+def slopes(d, sd):
+    return sd**2 * np.outer(d.x, d.x) * same(d, "id")
+
+
+# The terms, their parameters, and the covariance of the liabilities.
+CASES = {
+    "free": ("errors(t | id)", [0.5, -0.3, 0.2], lambda d, v: errors(d, "free", v)),
+    "negative": ('errors(t | id, "exchangeable")', [-0.3], lambda d, v: errors(d, "exchangeable", v)),  # noqa: E501
+    "alternating": ('errors(t | id, "ar1")', [-0.5], lambda d, v: errors(d, "ar1", v)),
+    "irregular": ('errors(time | id, "ar1")', [0.7], lambda d, v: errors(d, "time", v)),
+    "intercept": ('(1 | id) + errors(t | id, "ar1")', [0.6, 0.4], lambda d, v: v[0] ** 2 * same(d, "id") + errors(d, "ar1", v[1:])),  # noqa: E501
+    "enclosed": ("errors(t | id) + (1 | pair)", [0.5, -0.3, 0.2, 0.7], lambda d, v: v[3] ** 2 * same(d, "pair") + errors(d, "free", v[:3])),  # noqa: E501
+    "slope": ('(0 + x | id) + errors(t | id, "exchangeable")', [0.7, 0.4], lambda d, v: slopes(d, v[0]) + errors(d, "exchangeable", v[1:])),  # noqa: E501
+}  # fmt: skip
+
+
+def study(name, response="y", units=300, seed=0):
+    """Units of three rows in pairs, with a tenth of the rows missing."""
+    rng, (unit, t) = np.random.default_rng(seed), np.divmod(np.arange(3 * units), 3)
+    d = pd.DataFrame({"id": unit, "pair": unit // 2, "t": t, "x": rng.normal(size=len(t))})
+    d = d.assign(time=t + 0.8 * rng.random(len(t)))[rng.random(len(t)) > 0.1]
+    noise = np.linalg.cholesky(CASES[name][2](d, CASES[name][1])) @ rng.normal(size=len(d))
+    return d.assign(y=np.digitize(0.6 * d.x + noise, CUTS[response])).reset_index(drop=True)
+
+
+def truth(name, response):
+    return np.array([*([0.3] if response == "y" else CUTS[response]), 0.6, *CASES[name][1]])
+
+
+def set_up(name, response, data):
+    formula = f"{response} ~ x + {CASES[name][0]}"
+    model = limen.fit(formula, study(name, response), vcov="model").model
+    problem = Problem.of(build_design(formula, data).sample, model.family, model.terms)
+    return choose_integrator(problem), problem.from_reported(truth(name, response))
+
+
+every_case = pytest.mark.parametrize(
+    ("name", "response"), [(name, r) for name in CASES for r in CUTS]
+)
+
+
+@every_case
+def test_the_likelihood_and_its_derivatives(name, response):
+    data = study(name, response, units=8, seed=3)
+    integrator, theta = set_up(name, response, data)
+    for _ in range(2):
+        integrator.refine(theta, np.eye(len(theta)))
+    found, cuts, expected = integrator.evaluate(theta), np.r_[-np.inf, CUTS[response], np.inf], 0
+    for _, d in data.groupby("pair" if name == "enclosed" else "id"):
+        normal = stats.multivariate_normal(0.6 * d.x, CASES[name][2](d, CASES[name][1]), seed=0)
+        expected += np.log(normal.cdf(cuts[d.y + 1], lower_limit=cuts[d.y]))
+    assert found.value == pytest.approx(expected, abs=5e-3)
+    pairs = [
+        [integrator.evaluate(theta + s * h) for s in (1, -1)] for h in 1e-3 * np.eye(len(theta))
+    ]
+    gradient = [(up.value - down.value) / 2e-3 for up, down in pairs]
+    hessian = [(up.gradient - down.gradient) / 2e-3 for up, down in pairs]
+    np.testing.assert_allclose(found.gradient, gradient, atol=1e-3)
+    np.testing.assert_allclose(found.hessian, hessian, atol=5e-3, rtol=1e-4)
+
+
+@every_case
+def test_the_truth_is_recovered_and_simulated(name, response):
+    data = study(name, response, seed=4)
+    fit = limen.fit(f"{response} ~ x + {CASES[name][0]}", data)
+    assert fit.converged
+    free = fit.std_errors > 0
+    assert (abs(fit.parameters - truth(name, response)) < 3.5 * fit.std_errors)[free].all()
+    # Two rows of one unit both pass the first threshold as often as the model says.
+    d, k = data[data.id == data.id[data.id.duplicated()].iloc[0]][:2], len(CUTS[response])
+    first = fit.parameters[0] * (1 if response == "y" else -1)
+    covariance = CASES[name][2](d, fit.parameters[k + 1 :])
+    expected = stats.multivariate_normal(cov=covariance).cdf(first + fit.parameters[k] * d.x)
+    assert (fit.simulate(4000)[:, d.index] > 0).all(axis=1).mean() == pytest.approx(
+        expected, abs=0.03
+    )
+
+
+@pytest.mark.parametrize("name", ["intercept", "slope"])
+def test_effects_beside_errors_have_the_posterior_of_rejection_sampling(name):
+    data = study(name, seed=1)
+    fit = limen.fit(f"y ~ x + {CASES[name][0]}", data)
+    (intercept, slope, sd, rho), d = fit.parameters, data[data.id == 4]
+    rng, structure = np.random.default_rng(0), "ar1" if name == "intercept" else "exchangeable"
+    effect = sd * rng.normal(size=(400_000, 1))
+    noise = rng.multivariate_normal(np.zeros(len(d)), errors(d, structure, [rho]), len(effect))
+    x = d.x.to_numpy()
+    y = intercept + slope * x + effect * (x if name == "slope" else 1) + noise > 0
+    kept = effect[(y == d.y.to_numpy()).all(axis=1)]
+    assert fit.posterior.means(0)[4, 0] == pytest.approx(kept.mean(), abs=0.02)
+    assert fit.posterior.variances(0)[4, 0] == pytest.approx(kept.var(), rel=0.05)
+
+
+@pytest.mark.parametrize("structure", ["free", "exchangeable", "ar1"])
+def test_a_perfect_correlation_is_a_converged_fit(structure):
+    liability = np.random.default_rng(0).normal(size=200).repeat(2)
+    d = pd.DataFrame({"id": np.arange(400) // 2, "t": np.arange(400) % 2})
+    fit = limen.fit(f'y ~ t + errors(t | id, "{structure}")', d.assign(y=liability + 0.7 * d.t > 0))
+    assert fit.converged and "boundary" in fit.notes[0]
+    row = fit.variance_components.iloc[0]
+    assert 0.8 < row.conf_low < row.estimate == row.conf_high == 1
+
+
+def test_a_singular_matrix_is_a_converged_fit():
+    """Exactly one or two of three outcomes occur, as if the errors summed to zero."""
+    noise = np.random.default_rng(0).normal(size=(150, 3))
+    d = pd.DataFrame({"id": np.arange(450) // 3, "t": np.arange(450) % 3})
+    d["y"] = (noise > noise.mean(axis=1, keepdims=True)).ravel()
+    fit = limen.fit("y ~ 1 + errors(t | id)", d)
+    assert fit.converged and "linearly related" in fit.notes[0]
+    np.testing.assert_allclose(fit.parameters[1:], -0.5, atol=0.2)
+
+
+def test_counted_units_are_repeated_ones_and_a_saved_model_is_whole(tmp_path):
+    data = study("free").assign(n=lambda d: 1 + d.id % 2)
+    written = pd.concat([data, data[data.n == 2].assign(id=lambda d: -d.id)])
+    formula, counts = "y ~ x + errors(t | id)", {"cluster_weights": "n", "weight_type": "frequency"}
+    fit, other = limen.fit(formula, data, **counts), limen.fit(formula, written)
+    np.testing.assert_allclose(fit.vcov, other.vcov, atol=1e-6)
+    for keep in ({}, {"groups": True}, {"data": True}):
+        fit.save(tmp_path / "m.limen", **keep)
+        loaded = limen.load(tmp_path / "m.limen")
+        pd.testing.assert_frame_equal(loaded.variance_components, fit.variance_components)
+        np.testing.assert_allclose(loaded.predict(data[["x"]]), fit.predict())
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "message"),
+    [
+        ("errors(t | id)", {"link": "logit"}, "needs the probit link, not logit"),
+        ("errors(t | pair)", {}, r"Rows \d+ and \d+ are in one unit .* the same t"),
+        ("errors(apart | id)", {}, "no unit has both '2' and '3'"),
+        ("(1 | id) + errors(t | id)", {}, r"already absorb \(1 \| id\)"),
+        ('(1 | id) + errors(t | id, "exchangeable")', {}, "already absorb"),
+        ("(1 | t) + errors(t | id)", {}, "cannot be fitted beside"),
+        ("errors(x | id)", {}, "2 to 20 levels"),
+        ('errors(t | id, "toeplitz")', {}, "ar1, exchangeable or free"),
+        ("errors(t | id) + errors(t | pair)", {}, "one errors"),
+        ("errors(t | id)", {"weights": "n", "weight_type": "frequency"}, "cluster_weights"),
+    ],
+)
+def test_refusals_say_why(terms, options, message):
+    data = study("free").assign(n=2, apart=lambda d: d.t + (d.t == 2) * (d.id % 2))
+    with pytest.raises(limen.LimenError, match=message):
+        limen.fit(f"y ~ x + {terms}", data, **options)
