@@ -94,8 +94,9 @@ def test_the_truth_is_recovered_and_simulated(name, response):
     data = study(name, response, seed=4)
     fit = limen.fit(f"{response} ~ x + {CASES[name][0]}", data)
     assert fit.converged
-    free = fit.std_errors > 0
-    assert (abs(fit.parameters - truth(name, response)) < 3.5 * fit.std_errors)[free].all()
+    found = fit.require_estimate()
+    at_truth = found.objective(found.problem.from_reported(truth(name, response))).value
+    assert 0 < 2 * (fit.loglik - at_truth) < stats.chi2(len(fit.parameters)).ppf(0.999)
     # Two rows of one unit both pass the first threshold as often as the model says.
     d, k = data[data.id == data.id[data.id.duplicated()].iloc[0]][:2], len(CUTS[response])
     first = fit.parameters[0] * (1 if response == "y" else -1)

@@ -42,7 +42,7 @@ class TermRows:
     codes: Ints  # (n,)
     values: Floats  # (n, len(effects))
 
-    def __getitem__(self, index: Ints | Bools | slice) -> TermRows:
+    def __getitem__(self, index: Any) -> TermRows:
         return TermRows(self.codes[index], self.values[index])
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
+from typing import cast
 
 import numpy as np
 from scipy.special import roots_hermitenorm
@@ -72,9 +73,9 @@ class Multivariate(Quadrature):
     """Parameters come as in `Quadrature`, followed by the errors' angles."""
 
     def __init__(self, problem: Problem) -> None:
-        assert problem.errors is not None and isinstance(problem.random[problem.errors], Angles)
+        assert problem.errors is not None
         super().__init__(problem, find_hierarchy(problem, problem.errors))
-        self.errors, self.angles = problem.errors, problem.random[problem.errors]
+        self.errors, self.angles = problem.errors, cast(Angles, problem.random[problem.errors])
         self.position = np.append(self.position, np.arange(problem.size)[self.angles.span])
         self.structure = "free" if self.q else self.angles.term.spec.option("structure")
         self.layouts = [
@@ -185,8 +186,10 @@ class Rectangles(Level):
         if owner.structure == "free":
             slot = rows.values[:, 0].astype(np.int64)
             limits, jacobian = _by_slot(limits, jacobian, unit, slot, (len(units), owner.size))
-            return self._unstructured(units, limits, self.term.matrix(self.correlations), jacobian)
-        shared = *limits, self.correlations[0], *jacobian, units.weight, run_starts(unit)
+            matrix = self.term.matrix(self.correlations)
+            return self._unstructured(units, limits, matrix, jacobian)
+        (lower, upper), (d_lower, d_upper), rho = limits, jacobian, float(self.correlations[0])
+        shared = lower, upper, rho, d_lower, d_upper, units.weight, run_starts(unit)
         if owner.structure == "exchangeable":
             return exchangeable.likelihood(*shared, owner.precision)
         lags = successive_lags(replace(rows, codes=unit)) / self.term.step
@@ -196,11 +199,11 @@ class Rectangles(Level):
     def _unstructured(
         self, units: Units, limits: Floats, r: Floats, jacobian: Floats, d_r: Floats | None = None
     ) -> Likelihood:
-        owner = self.owner
+        owner, (lower, upper), (d_lower, d_upper) = self.owner, limits, jacobian
         if owner.outer or self.block not in owner.plans:  # the nodes around the units move
-            owner.plans[self.block] = unstructured.plan(*limits, r, owner.precision)
+            owner.plans[self.block] = unstructured.plan(lower, upper, r, owner.precision)
         plan = owner.plans[self.block]
-        return unstructured.likelihood(*limits, r, *jacobian, units.weight, plan, d_r)
+        return unstructured.likelihood(lower, upper, r, d_lower, d_upper, units.weight, plan, d_r)
 
 
 class WithEffects(Rectangles):
@@ -309,5 +312,5 @@ def _by_slot(
 
 
 def _impossible(n: int, size: int) -> Likelihood:
-    nothing = np.zeros(n)
-    return Likelihood(nothing - np.inf, *[nothing] * 4, np.zeros((n, size)), np.zeros((size, size)))
+    none, scores = np.zeros(n), np.zeros((n, size))
+    return Likelihood(none - np.inf, none, none, none, none, scores, scores.T @ scores)

@@ -35,6 +35,7 @@ class Errors(Term):
     keyword = "errors"
     syntax = Syntax("slot", (("structure", ("free", "exchangeable", "ar1")),))
     is_error = signed = True
+    step: float = 1.0  # between neighbouring times, if the slots are times
 
     @classmethod
     def of(cls, spec: RandomTerm, **state: Any) -> Term:
@@ -57,6 +58,17 @@ class Errors(Term):
     @property
     def unit(self) -> str:
         return ":".join(self.spec.group) or "the data"
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """The labels of those that have correlations of their own."""
+        return self.spec.effects[1:]
+
+    def matrix(self, values: Floats) -> Floats:
+        """The correlation matrix of the slots."""
+        upper = np.zeros((len(self.slots),) * 2)
+        upper[np.triu_indices(len(upper), 1)] = values
+        return upper + upper.T + np.eye(len(upper))
 
     def design(self, rows: TermRows) -> Floats:
         return np.empty((*rows.codes.shape, 0))
@@ -126,10 +138,6 @@ class FreeErrors(Errors):
     the earlier slots (Pinheiro and Bates 1996, the spherical parameterisation)."""
 
     @property
-    def slots(self) -> tuple[str, ...]:
-        return self.spec.effects[1:]
-
-    @property
     def description(self) -> str:
         return (
             f"errors with a free correlation for each pair of {self.spec.effects[0]} in {self.unit}"
@@ -139,12 +147,6 @@ class FreeErrors(Errors):
     def parameters(self) -> tuple[Parameter, ...]:
         pairs = combinations(self.slots, 2)
         return tuple(Parameter("error_correlation", f"{a}, {b}", CORRELATION) for a, b in pairs)
-
-    def matrix(self, values: Floats) -> Floats:
-        """The correlation matrix of the slots."""
-        upper = np.zeros((len(self.slots),) * 2)
-        upper[np.triu_indices(len(upper), 1)] = values
-        return upper + upper.T + np.eye(len(upper))
 
     def check(self, values: Floats) -> None:
         if (least := np.linalg.eigvalsh(self.matrix(values))[0]) < -1e-6:

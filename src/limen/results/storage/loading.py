@@ -19,6 +19,7 @@ from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty
 from limen.estimation.sandwich import SandwichDegreesOfFreedom
 from limen.families import get_link
+from limen.model.association import cluster_levels
 from limen.model.specification import Model
 from limen.posterior import Posterior
 from limen.results.fit import Fit, Info, Stored
@@ -259,10 +260,11 @@ def _info(saved: dict[str, Any]) -> Info:
 
 def _overview(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     rows = saved["within_cluster_correlation"]
-    labels = list(dict.fromkeys(term.label for term in model.terms))
+    labels = list(cluster_levels(model))
     require_valid([row["term"] for row in rows] == labels, "the overview")
     gradient = [_number(value) for value in saved["basis"]["probability_gradient"]]
-    moments = [np.array(moment, dtype=float) for moment in saved["basis"]["effect_moments"]]
+    listed = saved["basis"]["effect_moments"]
+    moments = [np.array(moment or np.empty((0, 0)), dtype=float) for moment in listed]
     shapes = [(len(term.effects),) * 2 for term in model.terms]
     require_valid(len(gradient) == len(model.names), "the overview")
     require_valid([moment.shape for moment in moments] == shapes, "the overview")
