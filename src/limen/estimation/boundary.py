@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from limen.estimation.identification import NotIdentified, check_finite, terms_a
 from limen.estimation.newton import Point
 from limen.integration.integrator import Evaluation
 from limen.integration.problem import Problem
-from limen.terms import Errors
 from limen.terms.parameterisation import DecayParameter, Parameterisation
 
 _VAGUE = 1e-4  # curvature, in working units, of a direction with no usable standard error
@@ -94,7 +92,7 @@ def describe(problem: Problem, theta: Floats, held: Bools) -> list[str]:
         term, values, q = working.term, working.reported(theta), len(working.basis)
         kind = term.parameters[-1].kind
         if term.is_error:
-            notes += [cast(Errors, term).on_boundary(values)] * bool(held[working.span].any())
+            notes += [term.on_boundary(values)] * bool(held[working.span].any())
         elif not values[:q].any():
             also = f", so its {kind} is not identified" if len(values) > q else ""
             notes.append(f"The variance of {term.label} is estimated at zero{also}.")

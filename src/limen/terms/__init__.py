@@ -6,17 +6,16 @@ from typing import Any
 
 from limen.data.sample import RandomTerm
 from limen.terms.base import KINDS, Interpolation, Nodes, Term
-from limen.terms.correlated_errors import Errors
 from limen.terms.distributions import make_distribution
 from limen.terms.nonnormal import takes_distribution, with_distribution
 from limen.terms.parameterisation import Parameterisation
 from limen.terms.process import Process
 
-import_module("limen.terms.spatial.matern")  # a kind registers itself on import
+for module in ("spatial.matern", "correlated_errors"):  # a kind registers itself on import
+    import_module(f"limen.terms.{module}")
 
 __all__ = [
     "KINDS",
-    "Errors",
     "Interpolation",
     "Nodes",
     "Parameterisation",

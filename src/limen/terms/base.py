@@ -177,6 +177,10 @@ class Term(ABC):
     def check(self, values: Floats) -> None:  # noqa: B027
         """Refuse values that are each in their domains, but together describe no model."""
 
+    def on_boundary(self, values: Floats) -> str:
+        """What it means that a correlation of the errors is at its end."""
+        return f"In {self.label} the correlation is on its boundary, {values[0]:.3g}."
+
     def design(self, rows: TermRows) -> Floats:
         """What each effect multiplies, one row for each of `rows`."""
         return np.ones((*rows.codes.shape, 1))

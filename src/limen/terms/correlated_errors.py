@@ -128,10 +128,6 @@ class Errors(Term):
     def to_angles(self, values: Floats) -> Floats:
         """The inverse of `from_angles`."""
 
-    def on_boundary(self, values: Floats) -> str:
-        """What it means that an angle is at its end."""
-        return f"In {self.label} the correlation is on its boundary, {values[0]:.3g}."
-
 
 class FreeErrors(Errors):
     """A correlation for each pair of slots. The angles' cosines are partial correlations, given
