@@ -13,6 +13,7 @@ from limen.formula import build_design
 from limen.integration.choice import choose_integrator
 from limen.integration.problem import Problem
 from limen.integration.propagation.plain import Propagation
+from limen.integration.propagation.sites import Sites
 from limen.integration.quadrature.trapezoid import Rule
 from limen.terms import make_terms
 
@@ -204,3 +205,17 @@ def test_nested_standard_errors_survive_huge_counts(link, trials):
     # The outer effects are as good as observed, so these are a normal sample's standard errors.
     expected = fit.parameters[1] / np.sqrt([groups, 2 * groups])
     np.testing.assert_allclose(np.sqrt(np.diag(fit.vcov))[:2], expected, rtol=0.005)
+
+
+def test_false_floating_point_flags_do_not_stop_propagation(monkeypatch):
+    """Apple's Accelerate raises them in products whose results are finite."""
+    data, formula = study("crossed")
+    expected, tilt = limen.fit(formula, data).loglik, Sites.tilt
+
+    def flagged(*arguments):
+        with np.errstate(over=np.geterr()["over"].replace("warn", "ignore")):
+            np.full(1, 1e300) * 1e300
+        return tilt(*arguments)
+
+    monkeypatch.setattr(Sites, "tilt", flagged)
+    assert limen.fit(formula, data).loglik == expected

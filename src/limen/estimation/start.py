@@ -20,6 +20,7 @@ from limen.integration.problem import Problem
 _SEPARATION_ROWS = 4_000  # enough to show that larger data are not separated
 _MOST_MOMENT_ROWS = 90_000  # above this, a fit to some of the clusters is the better start
 _LEAST_TIMES = 2_000  # fewer say too little about a series
+_LEAST_EIGENVALUE = 0.05  # of a correlation matrix to start from
 _MOST_LAGS = 5  # the most times apart that are paired
 
 
@@ -50,6 +51,8 @@ def starting_values(problem: Problem, penalty: Penalty | None) -> Floats:
     start = np.concatenate(
         [coefficients, *(own.start(sd) for own, sd in zip(problem.random, sds, strict=True))]
     )
+    if problem.errors == 0 and not problem.terms[1:] and problem.terms[0].slots:
+        return np.append(coefficients, _free_errors(binary, _residuals(binary, coefficients)))
     return start if phi is None else np.append(start[:-1], phi)
 
 
@@ -151,6 +154,19 @@ def _residuals(problem: Problem, beta: Floats) -> _Residuals:
     squares, weight = (events * q * q + (trials - events) * p * p) * rate**2, density * rate
     own = squares.sum(), (trials * weight**2).sum()
     return _Residuals((events - trials * p) * rate, trials * weight, own)
+
+
+def _free_errors(problem: Problem, residuals: _Residuals) -> Floats:
+    """The working parameters of each pair's moment estimate, made positive definite."""
+    rows, copies = problem.sample.rows.terms[0], problem.sample.cluster_weights
+    wide = np.zeros((2, len(problem.terms[0].slots), rows.codes.max() + 1))
+    scale = 1.0 if copies is None else np.sqrt(copies)
+    wide[:, rows.values[:, 0].astype(np.int64), rows.codes] = np.multiply(residuals[:2], scale)
+    products, weights = wide @ wide.swapaxes(1, 2)
+    matrix = np.sin(np.clip(products / (weights + 1e-300), -1.2, 1.2))
+    np.fill_diagonal(matrix, 1.0)
+    shrink = min(1.0, (1 - _LEAST_EIGENVALUE) / (1 - np.linalg.eigvalsh(matrix)[0] + 1e-300))
+    return problem.random[0].from_reported(shrink * matrix[np.triu_indices(len(matrix), 1)])
 
 
 def _series(problem: Problem, residuals: _Residuals, error_variance: float) -> tuple[float, float]:

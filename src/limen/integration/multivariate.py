@@ -86,7 +86,8 @@ class Multivariate(Quadrature):
             self.size = len(self.angles.term.slots)
         self.on_lattice = self.structure == "free" and self.size > _EXACT_SIZE
         self.tolerance = _LATTICE_TOLERANCE if self.on_lattice else self.tolerance
-        self.name, self.precision, self.plans = "auto", 0, dict[int, unstructured.Plan]()
+        self.name, self.plans = "auto", dict[int, unstructured.Plan]()
+        self.precision = -1 if self.on_lattice else 0
 
     python_heavy = True
 

@@ -182,7 +182,7 @@ def _convert_column(column: Any) -> Any:
     if dtype.is_integer() or dtype.is_float() or dtype.is_temporal():
         return column.to_numpy()
     if dtype == nw.Enum:
-        return pd.Categorical(column.to_list(), dtype.categories)
+        return pd.Categorical(column.to_list(), dtype.categories, ordered=True)
     if dtype == nw.Categorical and column.implementation.is_pyarrow():
         import pyarrow as pa
 

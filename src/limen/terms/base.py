@@ -133,6 +133,11 @@ class Term(ABC):
         return ()
 
     @property
+    def slots(self) -> tuple[str, ...]:
+        """The labels of the places in a unit, if each pair of them has its own correlation."""
+        return ()
+
+    @property
     @abstractmethod
     def description(self) -> str:
         """A noun phrase for a methods section."""

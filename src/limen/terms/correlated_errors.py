@@ -61,7 +61,6 @@ class Errors(Term):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        """The labels of those that have correlations of their own."""
         return self.spec.effects[1:]
 
     def matrix(self, values: Floats) -> Floats:

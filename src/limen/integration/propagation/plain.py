@@ -75,13 +75,16 @@ class Propagation(Integrator):
         self.rough = self.last is None or (not self.polished and self.distance(theta) > _FAR)
         goal = _ROUGH_IMBALANCE * (1.0 if self.rough else self.tolerance)
         try:
-            with np.errstate(over="raise", invalid="raise", divide="raise"):
+            with np.errstate(all="ignore"):  # some BLAS libraries raise flags on finite products
                 state = self.solve(theta, goal)
                 if not state.imbalance < _FAILED_IMBALANCE:
                     raise FloatingPointError("The sweeps did not converge.")
                 linearised = linearise(
                     state, self.solver, self.problem.rank, 1.0 if self.rough else 3 * goal
                 )
+                found = linearised.evaluation
+                if not np.isfinite(found.value + found.gradient.sum() + found.hessian.sum()):
+                    raise FloatingPointError("The likelihood is not finite.")
         except (np.linalg.LinAlgError, FloatingPointError):  # the optimiser then steps back
             return Evaluation(-np.inf, 0 * theta, -np.eye(len(theta)))
         self.last = linearised
