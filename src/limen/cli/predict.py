@@ -15,7 +15,8 @@ def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "predict",
         help="predict from a saved model",
-        description="Write the data with each row's probability and its interval.",
+        description="Write the data with each row's probability and its interval. An ordered "
+        "outcome has a row for each category.",
         epilog="example: limen predict model.limen patients.csv --output risks.csv",
     )
     add = parser.add_argument
@@ -28,6 +29,11 @@ def add_parser(commands: Any) -> None:
         nargs="+",
         metavar="TERM",
         help="the random terms that --target specific conditions on; by default, all",
+    )
+    add(
+        "--cumulative",
+        action="store_true",
+        help="for an ordered outcome, the probability of being above each category",
     )
     add("--conf-level", type=real, default=0.95, metavar="LEVEL", help="0.95 by default")
     add(
@@ -53,14 +59,20 @@ def run(arguments: argparse.Namespace) -> None:
     values, table = read_with_cells(
         arguments.data, columns=schema.variables, labels=schema.label_columns, fitted=schema.forms
     )
-    options = {name: getattr(arguments, name) for name in ("target", "given", "conf_level")}
+    options = {
+        name: getattr(arguments, name) for name in ("target", "given", "cumulative", "conf_level")
+    }
     results = predictions(fit, values, **options)
-    for name in _RESULTS:
+    added = ["category"] * bool(schema.categories) + _RESULTS
+    if schema.categories:  # each row's categories together
+        results = results.sort_values("rowid", kind="stable")
+        table = table.iloc[results["rowid"]].reset_index(drop=True)
+    for name in added:
         if name in table:
             other = f"input_{name}"
             while other in table:
                 other = f"input_{other}"
             warn(f"The data have a column {name!r}, which is written as {other!r}.")
             table = table.rename(columns={name: other})
-    table = table.assign(**{name: results[name].to_numpy() for name in _RESULTS})
+    table = table.assign(**{name: results[name].to_numpy() for name in added})
     write_table(table, arguments.output, inputs)

@@ -49,6 +49,8 @@ def marginal_coefficients(
     on the design. Then `exact` is false, and `approximation_error` is the most that a row's
     probability from these coefficients differs from its true one. No prediction uses them.
 
+    An ordered outcome's thresholds come first. Each row counts equally at every threshold.
+
     Parameters
     ----------
     fit : Fit
@@ -118,6 +120,8 @@ class Projection:
 
     def __init__(self, fit: Fit, rows: Rows, shares: Floats) -> None:
         self.model = model = fit.model
+        rows, copies = model.family.at_every_threshold(rows), max(model.family.n_thresholds, 1)
+        shares = np.tile(shares, copies) / copies
         self.fit, self.rows, self.shares = fit, rows, shares
         self.mixture = prediction.random_part(model, rows, "population", [], None)
         self.has_offset, scale = bool(rows.offset.any()), np.sqrt(shares)[:, None]

@@ -58,6 +58,8 @@ def correlations(
     DataFrame
         Three rows for each pair: `rowid`, `scale`, `estimate`, `std_error`, `conf_low`,
         `conf_high`, the probabilities `p1` and `p2`, `attainable_low` and `attainable_high`.
+        Ordered outcomes have the response correlation of their scores 0, 1, ..., and
+        `mean_score1` and `mean_score2` in place of the probabilities.
 
     Examples
     --------
@@ -88,7 +90,7 @@ def correlations(
             yield correlation_estimates(fit, three[start:stop], jacobians)
 
     found = tests.infer(fit, [estimand], options, boundary=True)
-    margins = fitted.margins
+    margins, mean = fitted.margins, "mean_score" if model.schema.categories else "p"
     margins.warn_if_constant()
     if tests.replace_rows:
         return tests.table(found, target="population")
@@ -96,8 +98,8 @@ def correlations(
         {
             **labels,
             **found,
-            "p1": np.repeat(margins.p1, 3),
-            "p2": np.repeat(margins.p2, 3),
+            f"{mean}1": np.repeat(np.atleast_2d(margins.p1).sum(axis=0), 3),
+            f"{mean}2": np.repeat(np.atleast_2d(margins.p2).sum(axis=0), 3),
             **attainable(*margins.correlation_bounds()),
             "target": "population",
         }
@@ -161,6 +163,7 @@ def _encode_together(fit: Fit, *sides: Any) -> tuple[Rows, Rows]:
     if n1 != n2 and 1 not in (n1, n2):
         raise LimenError(f"rows1 has {n1:,} rows and rows2 has {n2:,}. Give equally many, or one.")
     rows = schema.encode(pd.concat(frames, ignore_index=True))
+    fit.model.check_rows(fit.parameters, rows)
     first, second = np.broadcast_arrays(np.arange(n1), n1 + np.arange(n2))
     return rows[first], rows[second]
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,8 @@ from limen.errors import DataError, LimenError
 from limen.formula import Rows, Sample
 from limen.inference.delta import Estimates, IntervalOptions
 from limen.model import prediction
-from limen.model.association import SCALES, between_rows, cluster_levels
+from limen.model.association import SCALES, between_rows, cluster_levels, score_sd
+from limen.model.events import events
 from limen.results.fit import Fit, require_fit
 
 _FOR_VALUES, _FOR_GRADIENTS = 4000, 150  # pairs of each class at which the model is worked out
@@ -83,7 +84,8 @@ def correlogram(
     DataFrame
         Three rows for each class: `term`, `distance`, `scale`, `estimate`, `std_error`, `conf_low`,
         `conf_high`, `n_pairs`, `attainable_low` and `attainable_high`. On the response scale,
-        `observed` is the mean product of the pairs' Pearson residuals.
+        `observed` is the mean product of the pairs' Pearson residuals. For an ordered outcome
+        that scale is of the scores 0, 1, ....
 
     Examples
     --------
@@ -120,7 +122,8 @@ def correlogram(
 
 def _part(fit: Fit, sample: Sample, classes: list[PairClass]) -> Part:
     mixture = fit.random_part(sample.rows, "population")
-    p, q, *_ = prediction.averages(fit.model, fit.parameters, sample.rows, mixture)
+    passing = partial(prediction.averages, fit.model, fit.parameters, sample.rows, mixture)
+    p, q = np.stack([passing(event=e)[:2] for e in events(fit.model, cumulative=True)], axis=1)
     every, many, few = (
         _Pooled.of(sample, classes, most) for most in (None, _FOR_VALUES, _FOR_GRADIENTS)
     )
@@ -318,8 +321,11 @@ class Pairs:
 
     def products(self, sample: Sample, p: Floats, q: Floats) -> Floats:
         """The mean product of two outcomes' Pearson residuals, which estimates their response
-        correlation."""
-        y, n = _counts(sample)
+        correlation. `p` and `q` have a row for each threshold."""
+        if len(p) > 1:
+            residual = (sample.successes - p.sum(axis=0)) / np.maximum(score_sd(p, q), 1e-150)
+            return residual[self.first] * residual[self.second]
+        (y, n), p, q = _counts(sample), p[0], q[0]
         variance = np.maximum(p * q, 1e-300)
         residual = (y * q - (n - y) * p) / np.sqrt(variance)
         products = residual[self.first] * residual[self.second]

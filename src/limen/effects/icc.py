@@ -15,13 +15,13 @@ from limen.effects.targets import require_population
 from limen.errors import LimenError
 from limen.formula import Rows
 from limen.inference.delta import IntervalOptions, infer, numerical
-from limen.liability.cells import Margins
-from limen.model.association import cluster_levels, within_clusters
+from limen.model.association import chances_of_passing, cluster_levels, margins_of, within_clusters
 from limen.parameters import LOGIT
 from limen.results.fit import Fit, require_fit
 from limen.results.overview import average_variances, summarise_rows
 
 _MEDIAN_GAP = np.sqrt(2) * ndtri(0.75)  # between two independent standard normals
+_ROUNDED_SUM = 1e-3  # how far from one the categories' probabilities may add up, if copied in print
 
 
 def icc(
@@ -31,7 +31,7 @@ def icc(
     by: Any = None,
     weights: Any = None,
     target: str = "population",
-    probability: float | None = None,
+    probability: Any = None,
     hypothesis: Any = None,
     joint: bool = False,
     adjust: str | None = None,
@@ -46,14 +46,19 @@ def icc(
     a field, at one time or place. Both have the rows' average variance and average population
     probability, which the `probability` column shows. The response scale depends on it.
 
+    Ordered outcomes have the average probability of each category. Their response scale is that of
+    the scores 0, 1, ..., with `mean_score` in place of `probability`, and their median odds ratio
+    is for the threshold that is passed most nearly half of the time.
+
     Parameters
     ----------
     fit : Fit
     newdata, by, weights
         The rows to average over, in groups, with weights. Give one row to choose the covariates.
     target : {"population"}
-    probability : float, optional
-        Take the response scale at this prevalence instead.
+    probability : float or list of float, optional
+        Take the response scale at this prevalence instead; for an ordered outcome, at these
+        probabilities of its categories.
     hypothesis, joint, adjust, conf_level, interval, n_boot, seed
         As in `predictions`.
 
@@ -81,26 +86,39 @@ def icc(
     require_population(target)
     if not fit.model.terms:
         raise LimenError("This model has no random terms, so it has no intraclass correlation.")
-    number = isinstance(probability, int | float | np.number)
-    if probability is not None and not (number and 0 < probability < 1):
-        raise LimenError(f"probability is {probability!r}; it must lie between 0 and 1.")
+    passing = None if probability is None else _passing(fit, probability)
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     whole = by is None and newdata is None and weights is None
     if whole and (options.draws is None or not fit.design):
-        grouping, parts = None, [_part(fit, None, probability, options)]
+        grouping, parts = None, [_part(fit, None, passing, options)]
     else:
         data = AnalysisData.of(fit, newdata)
         grouping = data.grouping(by, weights)
         summaries = ((data.rows[own], grouping.shares[own]) for own in grouping.members())
-        parts = [_part(fit, each, probability, options) for each in summaries]
+        parts = [_part(fit, each, passing, options) for each in summaries]
     asked = hypothesis, joint, adjust
     return tabulate_parts(fit, parts, grouping, asked, options, "logit", boundary=True)
+
+
+def _passing(fit: Fit, probability: Any) -> Floats:
+    """The chance of passing each threshold, as `probability=` gives it."""
+    size = len(fit.model.schema.categories)
+    each = list(probability) if size and pd.api.types.is_list_like(probability) else [probability]
+    valid = all(isinstance(p, int | float | np.number) and 0 < p < 1 for p in each)
+    if size and not (valid and len(each) == size and abs(sum(each) - 1) < _ROUNDED_SUM):
+        raise LimenError(
+            f"probability is {probability!r:.60}; give one for each of the {size} categories, "
+            "from the lowest up. They must be positive and add up to 1."
+        )
+    if not valid:
+        raise LimenError(f"probability is {probability!r}; it must lie between 0 and 1.")
+    return chances_of_passing(each) / (sum(each) if size else 1.0)
 
 
 def _part(
     fit: Fit,
     summary: tuple[Rows, Floats] | None,
-    probability: float | None,
+    passing: Floats | None,
     options: IntervalOptions,
 ) -> Part:
     """Over some rows with their shares; by default, those that were fitted."""
@@ -109,35 +127,37 @@ def _part(
         basis = summarise_rows(model, fit.parameters, *summary)
     else:
         basis = {**fit.overview["basis"], "population": fit.overview["population_probability"]}
-    centre, gradient = link.quantile(basis["population"]), np.array(basis["probability_gradient"])
+    fitted = chances_of_passing(np.atleast_1d(basis["population"]))
+    gradient = chances_of_passing(np.atleast_2d(basis["probability_gradient"]))
+    centre, moved = link.quantile(fitted), gradient.any(axis=0)
 
-    def prevalence(parameters: Floats) -> float:
-        if probability is not None:
-            return probability
+    def prevalence(parameters: Floats) -> Floats:
+        """The chance of passing each threshold."""
+        if passing is not None:
+            return passing
         if summary and options.draws is not None:
-            return summarise_rows(model, parameters, *summary)["population"]
-        moved = gradient != 0  # to first order, which is all that the delta method asks
-        change = gradient[moved] @ (parameters[moved] - fit.parameters[moved])
-        return (
-            float(link.cdf(centre + change / link.pdf(centre))) if change else basis["population"]
-        )
+            found = summarise_rows(model, parameters, *summary)["population"]
+            return chances_of_passing(np.atleast_1d(found))
+        # To first order, which is all that the delta method asks.
+        change = gradient[:, moved] @ (parameters[moved] - fit.parameters[moved])
+        return link.cdf(centre + change / link.pdf(centre)) if change.any() else fitted
 
     def correlation(parameters: Floats) -> Floats:
         variances = average_variances(model, parameters, basis["effect_moments"])
         found = within_clusters(model, parameters, variances, prevalence(parameters))
         return np.column_stack([found.liability, found.response]).ravel()
 
-    levels, p = list(cluster_levels(model)), np.array(prevalence(fit.parameters))
-    lowest = float(Margins(p, 1 - p, p, 1 - p).correlation_bounds()[0])
+    levels, p = list(cluster_levels(model)), prevalence(fit.parameters)
+    lowest = float(margins_of(p, 1 - p, p, 1 - p).correlation_bounds()[0])
     labels = {
         "term": [level for level in levels for _ in range(2)],
         "scale": ["liability", "response"] * len(levels),
     }
     others = {
-        "probability": float(p),
+        "mean_score" if model.schema.categories else "probability": float(p.sum()),
         "attainable_low": [-1.0, lowest] * len(levels),
         "attainable_high": 1.0,
-        **_each_term_alone(fit, basis["effect_moments"], float(p), options),
+        **_each_term_alone(fit, basis["effect_moments"], p[np.abs(p - 0.5).argmin()], options),
     }
     return Part(numerical(fit, correlation, LOGIT), labels, others)
 

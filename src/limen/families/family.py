@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -50,6 +50,10 @@ class Family(ABC):
         """Coded rows, moved so that their linear predictor is that of passing threshold `k`."""
         return rows
 
+    def at_every_threshold(self, rows: Rows) -> Rows:
+        """All the rows at the first threshold, then all at the next, and so on."""
+        return rows
+
     def informative_rows(self, sample: Sample) -> Rows:
         """The rows, at each threshold that their outcomes bear on."""
         return sample.rows
@@ -84,6 +88,14 @@ class Family(ABC):
 
     def check(self, fixed: Floats, coefficients: Floats, names: tuple[str, ...]) -> None:  # noqa: B027
         """Refuse coefficients that give some of these rows no distribution."""
+
+    def without_row_weights(self, sample: Sample) -> Sample:
+        """The same data, with room for each copy of a row to have an outcome of its own."""
+        return replace(sample, trials=sample.weighted_trials, weights=None)
+
+    def lacks_a_category(self, sample: Sample) -> bool:
+        """Whether new outcomes leave a threshold with nothing on one side of it."""
+        return False
 
     @abstractmethod
     def observe(self, liability: Floats, rows: Rows, coefficients: Floats) -> Ints:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints, distinct
 from limen.data.sample import Rows, Sample
 from limen.errors import IdentificationError
@@ -43,6 +44,10 @@ class Ordered(Family):
             fixed[:, first] = 0.0
             fixed[row, first + k] = rows.fixed[:, first]
         return replace(rows, fixed=fixed)
+
+    def at_every_threshold(self, rows: Rows) -> Rows:
+        k, row = np.divmod(np.arange(self.n_thresholds * len(rows)), max(len(rows), 1))
+        return self.at_threshold(rows[row], k)
 
     def informative_rows(self, sample: Sample) -> Rows:
         source, sign, _, k = self.outcomes(sample, np.arange(len(sample)))
@@ -100,6 +105,17 @@ class Ordered(Family):
                 f"The thresholds {names[k]!r} and {names[k + 1]!r} cross{cause}, so the category "
                 f"{self.categories[k + 1]!r} would have no positive probability. {remedy}"
             )
+
+    def without_row_weights(self, sample: Sample) -> Sample:
+        if sample.weights is None or sample.sampling:
+            return sample
+        size = 8 * sample.weights.sum() * (3 * sample.rows.fixed.shape[1] + 24)
+        memory.require(size, "A row for every counted outcome", 'Use kind="cluster" to bootstrap.')
+        copies = np.repeat(np.arange(len(sample)), sample.weights.astype(np.int64))
+        return replace(sample.subset(copies), weights=None)
+
+    def lacks_a_category(self, sample: Sample) -> bool:
+        return np.count_nonzero(np.bincount(sample.successes.astype(int))) < len(self.categories)
 
     def observe(self, liability: Floats, rows: Rows, coefficients: Floats) -> Ints:
         passed = (liability > 0).astype(np.int64)

@@ -9,7 +9,7 @@ from limen._numerics.arrays import Bools, Floats
 from limen.errors import require_choice, warn
 from limen.estimation.degrees_of_freedom import orthonormal_rows
 from limen.formula.evaluate import Evaluator
-from limen.formula.matrix import identity, term_widths
+from limen.formula.matrix import identity, model_matrix, term_widths
 from limen.formula.schema import read_as
 from limen.inference.hypotheses import f_test, require_covariance
 from limen.inference.multiplicity import STEPWISE, adjusted_p_values
@@ -23,7 +23,8 @@ def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
 
     A term is tested given all the others, except the interactions that contain it (Nelder
     1977). So the tests do not depend on contrasts, reference levels or the terms' order.
-    They need no data. To test a random term, use `compare`.
+    They need no data. A `nominal` term is tested at all thresholds at once. To test a random
+    term, or a nominal effect against a common one, use `compare`.
 
     Parameters
     ----------
@@ -55,6 +56,9 @@ def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
     blank = {name: read_as(name, None, v.storage, 1) for name, v in schema.variables.items()}
     evaluator = Evaluator(blank, 1, schema.learned)
     widths, sets = np.array(term_widths(terms, evaluator), dtype=int), list(map(identity, terms))
+    owner = np.repeat(np.arange(len(terms)), widths)  # of each coefficient
+    if schema.categories:
+        owner = owner[list(map(model_matrix(terms, evaluator)[1].index, fit.model.column_names))]
     complete = {own - {each} for own in sets for each in own} <= set(sets)
     rows = []
     for term, own in zip(terms, sets, strict=True):
@@ -62,7 +66,7 @@ def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
             continue
         name = ":".join(node.name for node in term)
         dropped, higher = np.array([[own <= other, own < other] for other in sets]).T
-        wider, narrower = (_constraints(fit, np.repeat(d, widths)) for d in (dropped, higher))
+        wider, narrower = (_constraints(fit, d[owner]) for d in (dropped, higher))
         count = len(wider) - len(narrower)
         rows.append({"term": name, **f_test(np.nan, count, np.nan)})
         rest = tuple(other for other, gone in zip(terms, dropped, strict=True) if not gone)

@@ -13,6 +13,7 @@ from scipy.special import chdtrc
 from limen._numerics.arrays import Floats
 from limen._numerics.whitening import whiten
 from limen.errors import LimenError, warn
+from limen.formula import Rows
 from limen.integration.clusters import rescaled
 from limen.results.fit import Fit, require_fit
 from limen.results.storage.digest import same_outcomes
@@ -88,6 +89,12 @@ def _same_scaling(first: Fit, other: Fit) -> bool:
 
 
 def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
+    counts = [max(len(fit.model.schema.categories), 2) for fit in (first, other)]
+    if counts[0] != counts[1]:
+        raise LimenError(
+            f"The outcomes of models 1 and {number} have {counts[0]} and {counts[1]} categories, so "
+            "their likelihoods cannot be compared. Fit both to the same response."
+        )
     same = first.n_obs == other.n_obs and same_outcomes(first.digest, other.digest)
     if same is None:
         warn(
@@ -137,9 +144,14 @@ def _added_coefficients(small: Fit, large: Fit) -> Floats:
     names = large.model.schema.coefficient_names
     free = np.delete(np.eye(len(names)), large.model.aliased, axis=0)
     if small.design is None or large.design is None:
-        own = np.isin(names, small.model.schema.coefficient_names)
-        return free[~free[:, own].any(axis=1)]
-    here, there = small.design.sample.rows.fixed, large.design.sample.rows.fixed
+        own, columns = small.model.schema.coefficient_names, np.array(large.model.column_names)
+        common = np.isin(columns, own)
+        freed = common[1:] & (
+            columns[1:] == columns[:-1]
+        )  # from an effect common to all thresholds
+        new = free[~free[:, common | np.isin(names, own)].any(axis=1)]
+        return np.vstack([new, np.diff(np.eye(len(names)), axis=0)[freed]])
+    here, there = _rows(small).fixed, _rows(large).fixed
     outer, inner = whiten(there), whiten(here).basis
     kept = (there @ outer.basis).T @ (here @ inner) / len(here)
     return np.linalg.qr(kept, mode="complete")[0][:, inner.shape[1] :].T @ outer.inverse
@@ -212,12 +224,16 @@ def _spans(small: Fit, large: Fit) -> bool:
     if small.design is None or large.design is None:
         offsets = [{node.name for node in f.model.schema.parsed.offsets} for f in (small, large)]
         inner, outer = (set(f.model.schema.coefficient_names) for f in (small, large))
-        return inner <= outer and offsets[0] == offsets[1]
-    here, there = small.design.sample.rows, large.design.sample.rows
+        return inner <= outer | set(large.model.column_names) and offsets[0] == offsets[1]
+    here, there = _rows(small), _rows(large)
     basis = there.fixed @ whiten(there.fixed).basis
     wanted = np.column_stack([here.fixed, here.offset - there.offset])
     left = wanted - basis @ (basis.T @ wanted / len(basis))
     return bool((np.linalg.norm(left, axis=0) <= 1e-7 * np.linalg.norm(wanted, axis=0)).all())
+
+
+def _rows(fit: Fit) -> Rows:
+    return fit.model.family.at_every_threshold(fit.require_design().sample.rows)
 
 
 def _roles(fit: Fit, groups: list[tuple[frozenset[str], int]]) -> set[_Role]:

@@ -318,10 +318,14 @@ def row_jacobians(
 ) -> Iterator[Floats]:
     """The Jacobian of each column of `function(parameters, *sides)`, which has a row for each row.
 
-    The coefficients must reach a row only through its linear predictors. Differences are then
-    needed in those and in the variance parameters alone, however many coefficients there are.
+    Coefficients that are common to all thresholds must reach a row only through its linear
+    predictors. Differences are then needed in those and in the other parameters alone.
     """
-    p = fit.model.n_coefficients
+    family, others = fit.model.family, root.copy()
+    common = slice(
+        family.n_thresholds, [*family.threshold_columns[1:], fit.model.n_coefficients][0]
+    )
+    others[common] = 0.0
 
     def slope_in(k: int) -> Floats:
         def at(offset: Floats) -> Floats:
@@ -333,13 +337,15 @@ def row_jacobians(
 
     slopes = [slope_in(k) for k in range(len(sides))]
     # A value that a missing covariate leaves defined does not depend on it.
-    loadings = [np.nan_to_num(product(side.fixed, root[:p]), copy=False) for side in sides]
-    # Rotate the root so that few of its columns move the variance parameters.
-    free = p + np.flatnonzero(root[p:].any(axis=1))
+    loadings = [
+        np.nan_to_num(product(side.fixed[:, common], root[common]), copy=False) for side in sides
+    ]
+    # Rotate the root so that few of its columns move the other parameters.
+    free = np.flatnonzero(others.any(axis=1))
     unit = root[free] / np.linalg.norm(root[free], axis=1, keepdims=True)
     _, size, rotation = np.linalg.svd(np.nan_to_num(unit), full_matrices=False)
     rotation = rotation[size > 1e-10]
-    axes = np.vstack([np.zeros((p, len(rotation))), root[p:] @ rotation.T])
+    axes = others @ rotation.T
     changes = _jacobian(fit, lambda x: function(x, *sides), parameters, axes, slopes[0].shape)
     for j in range(slopes[0].shape[1]):
         jacobian = product(changes[:, j], rotation)

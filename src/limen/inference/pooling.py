@@ -16,6 +16,7 @@ from limen.inference.delta import DIFFERENCE, POSITIVE_FISHER, link_scale
 from limen.inference.hypotheses import with_scale
 from limen.parameters import FISHER, IDENTITY, LOG, Scale
 from limen.results.fit import Fit
+from limen.results.tables import coefficient_table
 
 INTERVAL_SCALES = {
     "identity": IDENTITY,
@@ -38,8 +39,8 @@ def pool(
     Parameters
     ----------
     results : list of Fit, or list of DataFrame
-        Fits, whose coefficients are pooled, or the tables of one analysis of each. Rows are matched
-        by the columns before `estimate`.
+        Fits, whose thresholds and coefficients are pooled, or the tables of one analysis of each.
+        Rows are matched by the columns before `estimate`.
     conf_level : float
     scale : {"identity", "log", "logit", "probit", "cloglog", "fisher"}, optional
         For tables that have lost `attrs["interval_scale"]`, as in a CSV file.
@@ -95,13 +96,15 @@ def _tables(results: Any) -> list[pd.DataFrame]:
                 f.link,
                 f.model.schema.response,
                 f.model.schema.event,
+                f.model.schema.categories,
                 *f.model.names[f.model.n_coefficients :],
             )
             for f in results
         }
         if len(kinds) > 1:
             raise LimenError("These fits differ in link, response or random terms. Fit one model.")
-        return [with_scale(fit.coefficients, "identity") for fit in results]
+        own = (coefficient_table(f.model, f.parameters, f.std_errors, f.dfs) for f in results)
+        return [with_scale(table, "identity") for table in own]
     for k, each in enumerate(results, 1):
         if not isinstance(each, pd.DataFrame) or not {"estimate", "std_error"} <= set(each):
             raise LimenError(

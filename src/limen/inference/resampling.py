@@ -47,8 +47,7 @@ class NewResponses:
             )
         # Copies of a cluster or a row have outcomes of their own.
         sample, source = write_out(problem.sample, 'Use kind="cluster".')
-        if sample.weights is not None:
-            sample = replace(sample, trials=sample.weighted_trials, weights=None)
+        sample = model.family.without_row_weights(sample)
         return cls(
             problem.with_sample(sample), model, parameters, lag and lag.repeated(sample, source)
         )
@@ -123,6 +122,8 @@ class Refit:
     def _one(self, i: int) -> Errors | str:
         """The refit, or why there is none."""
         problem = self.draw(np.random.default_rng([i, self.entropy]))
+        if problem.family.lacks_a_category(problem.sample):
+            return "a category was empty"
         try:
             found = refit(self.settings.objective(problem), self.start)
             if not found.converged or np.linalg.norm(found.root[: problem.rank]) > self.vague:
@@ -133,6 +134,10 @@ class Refit:
             return "a variance was infinite or not identified"
         except np.linalg.LinAlgError:
             return "the optimiser did not converge"
+        if (
+            problem.family.widths(problem.sample.rows.fixed, problem.reported(found.theta)) <= 0
+        ).any():
+            return "two thresholds crossed"
         return self.pivots.errors(found) if found.converged else "the optimiser did not converge"
 
 

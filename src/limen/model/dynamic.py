@@ -91,7 +91,12 @@ def find_lagged_outcome(model: Model, design: Design) -> LaggedOutcome | None:
     ]
     copied = sample.cluster_weights is not None and not sample.rows.terms
     tallied = (sample.weights is not None or copied) and not sample.sampling
-    if not names or not sample.has_response or tallied or sample.trials.max() > 1:
+    if (
+        not names
+        or not sample.has_response
+        or tallied
+        or max(sample.trials.max(), model.family.n_thresholds) > 1
+    ):
         return None
     outcome = sample.successes > 0
     for group in [rows.codes for rows in sample.rows.terms] or [np.zeros(len(sample), np.int64)]:

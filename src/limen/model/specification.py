@@ -52,6 +52,14 @@ class Model:
         return len(self.schema.coefficient_names)
 
     @property
+    def column_names(self) -> list[str]:
+        """For each coefficient, its column in a model without thresholds."""
+        names, k = list(self.schema.coefficient_names), self.family.n_thresholds
+        for j in reversed(self.family.threshold_columns):
+            names[j : j + k] = [names[j].removesuffix(f"[{names[0]}]") if j else "Intercept"] * k
+        return names
+
+    @property
     def aliased(self) -> list[int]:
         """The coefficients that are not estimable: each is the last in a column of `null`."""
         return [int(np.flatnonzero(column)[-1]) for column in self.null.T]

@@ -423,6 +423,9 @@ class Fit:
         binomial counts or a frequency weight. A column that holds the previous outcome follows
         the new responses.
 
+        An ordered outcome is its category's position, from 0. A row with a frequency weight then
+        takes that many columns in turn.
+
         Examples
         --------
         >>> import limen
@@ -431,7 +434,7 @@ class Fit:
         """
         if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
             raise LimenError(f"n is {n!r}; it must be a whole number of simulations, at least 1.")
-        sample = self.require_design().sample
+        sample = self.model.family.without_row_weights(self.require_design().sample)
         memory.require(40 * n * len(sample), f"{n:,} simulations", "Ask for fewer at a time.")
         model = self.lagged_outcome or self.model
         return model.simulate(self.parameters, sample, n, generator(seed))

@@ -9,7 +9,8 @@ import numpy as np
 from limen._numerics.arrays import Floats
 from limen.formula import Rows, Sample
 from limen.model import prediction
-from limen.model.association import cluster_levels, within_clusters
+from limen.model.association import chances_of_passing, cluster_levels, within_clusters
+from limen.model.events import events
 from limen.model.specification import Model
 
 _CHUNK = 1 << 17  # rows at once: 1 MB a column
@@ -26,12 +27,21 @@ def overview(model: Model, parameters: Floats, sample: Sample) -> dict[str, Any]
     correlations = []
     if model.terms:
         variances = average_variances(model, parameters, basis["effect_moments"])
-        found = within_clusters(model, parameters, variances, population)
+        found = within_clusters(
+            model, parameters, variances, chances_of_passing(np.atleast_1d(population))
+        )
         levels = zip(cluster_levels(model), found.liability, found.response, strict=True)
         correlations = [
             {"term": label, "liability": float(a), "response": float(b)} for label, a, b in levels
         ]
+    counts = {}
+    if (size := len(model.schema.categories)) and sample.has_response:
+        copies = None if sample.sampling else sample.outcome_weights
+        counts["category_counts"] = (
+            np.bincount(sample.successes.astype(int), copies, size).round().astype(int).tolist()
+        )
     return {
+        **counts,
         "population_probability": population,
         "typical_probability": typical,
         "within_cluster_correlation": correlations,
@@ -41,24 +51,34 @@ def overview(model: Model, parameters: Floats, sample: Sample) -> dict[str, Any]
 
 def summarise_rows(model: Model, parameters: Floats, rows: Rows, weights: Floats) -> dict[str, Any]:
     """Weighted means, in plain types: of two probabilities, of the population one's gradient,
-    and of the products of what each term's effects multiply."""
-    population, typical, gradient = 0.0, 0.0, np.zeros(len(parameters))
+    and of the products of what each term's effects multiply. An ordered outcome has a list of the
+    first three, by category."""
+    each = events(model)
+    (population, typical), gradient = (
+        np.zeros((2, len(each))),
+        np.zeros((len(each), len(parameters))),
+    )
     moments = [np.zeros((len(term.effects),) * 2) for term in model.terms]
     weights = weights / weights.sum()
     for start in range(0, len(rows), _CHUNK):
         part, w = rows[start : start + _CHUNK], weights[start : start + _CHUNK]
         mixture = prediction.random_part(model, part, "population", [], None)
-        found = prediction.averages(model, parameters, part, mixture, gradient=True)
-        population += float((w * found.p).sum())
-        typical += float((w * model.link.cdf(model.predictor(parameters, part))).sum())
-        gradient += found.gradient(part, w, len(parameters))
+        at_zero = prediction.random_part(model, part, "typical", [], None)
+        for k, event in enumerate(each):
+            found = prediction.averages(model, parameters, part, mixture, True, event=event)
+            population[k] += (w * found.p).sum()
+            typical[k] += (
+                w * prediction.probability(model, parameters, part, at_zero, event)
+            ).sum()
+            gradient[k] += found.gradient(part, w, len(parameters))
         for total, term, own in zip(moments, model.terms, part.terms, strict=True):
             design = term.design(own)
             total += np.einsum("na,nb->ab", design * w[:, None], design)
+    own = slice(None) if each[0].labels else 0
     return {
-        "population": population,
-        "typical": typical,
-        "probability_gradient": gradient.tolist(),
+        "population": population[own].tolist(),
+        "typical": typical[own].tolist(),
+        "probability_gradient": gradient[own].tolist(),
         "effect_moments": [moment.tolist() for moment in moments],
     }
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from limen.data.labels import label_text
+
 if TYPE_CHECKING:
     from limen.results.fit import Fit
 
@@ -105,11 +107,15 @@ def estimates_section(title: str, table: pd.DataFrame, labels: list[str]) -> Sec
 def summarise(fit: Fit) -> Summary:
     """What a statistician looks at first."""
     terms, notes = fit.model.terms, [f"Note: {note}" for note in fit.notes]
-    kind = "mixed model" if terms else "regression"
-    sections = [Section(f"{fit.link.capitalize()} {kind}: {fit.formula}", [], _facts(fit), 2)]
+    kind, ordered = "mixed model" if terms else "regression", bool(fit.model.schema.categories)
+    title = f"{'ordered ' * ordered}{fit.link} {kind}".capitalize()
+    sections = [Section(f"{title}: {fit.formula}", [], _facts(fit), 2)]
     scale = f"{fit.link} scale" + (", conditional on the random terms" if terms else "")
-    if fit.model.n_coefficients:
+    if fit.model.n_coefficients > fit.model.family.n_thresholds:
         sections.append(estimates_section(f"Coefficients ({scale})", fit.coefficients, ["term"]))
+    if ordered:
+        cuts = fit.thresholds.drop(columns="p_value")
+        sections.append(estimates_section("Thresholds", cuts, ["term"]))
     if terms:
         labels = ["term", "effect", "parameter"]
         sections.append(estimates_section("Variance components", fit.variance_components, labels))
@@ -119,20 +125,35 @@ def summarise(fit: Fit) -> Summary:
         sections.append(Section(f"Components of the {mixing.title}", [*parts._fields], rows, 0))
     overview = fit.overview
     population, typical = overview["population_probability"], overview["typical_probability"]
-    rows = [["population (averaged over the random terms)", number(population)]]
-    rows += [["typical (at a random effect of zero)", number(typical)]]
-    sections.append(
-        Section("Average probability", [], rows if terms else [["all rows", rows[0][1]]])
-    )
+    sections.append(_probabilities(fit, population, typical))
     if terms:
         same = {t.label: ", at distance 0" * bool(t.axes) for t in terms}
         rows = [
             [row["term"] + same[row["term"]], number(row["liability"]), number(row["response"])]
             for row in overview["within_cluster_correlation"]
         ]
-        title = f"Within-cluster correlation (of two outcomes with probability {population:.3g})"
+        whose = "scores 0, 1, ..." if ordered else f"outcomes with probability {population:.3g}"
+        title = f"Within-cluster correlation (of two {whose})"
         sections.append(Section(title, ["same", "liability scale", "response scale"], rows))
     return Summary(sections, notes)
+
+
+def _probabilities(fit: Fit, population: Any, typical: Any) -> Section:
+    """Average probabilities: of the event, or of each category beside its count."""
+    if categories := fit.model.schema.categories:
+        columns = {"category": list(map(label_text, categories))}
+        if counts := fit.overview.get("category_counts"):
+            columns["count"] = [f"{count:,}" for count in counts]
+        columns["population" if fit.model.terms else "all rows"] = list(map(number, population))
+        if fit.model.terms:
+            columns["typical"] = list(map(number, typical))
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        return Section("Average probability", list(columns), rows)
+    rows = [["population (averaged over the random terms)", number(population)]]
+    rows += [["typical (at a random effect of zero)", number(typical)]]
+    return Section(
+        "Average probability", [], rows if fit.model.terms else [["all rows", rows[0][1]]]
+    )
 
 
 def _facts(fit: Fit) -> list[list[str]]:
@@ -140,6 +161,8 @@ def _facts(fit: Fit) -> list[list[str]]:
     groups = {":".join(t.group): schema.n_levels(i) for i, t in enumerate(schema.random) if t.group}
     sizes = [f"{fit.n_obs:,} observations", *(f"{n:,} levels of {g}" for g, n in groups.items())]
     facts = [["Event", f"{schema.response} = {schema.event}"]] if schema.event is not None else []
+    if schema.categories:
+        facts.append(["Order", " < ".join(map(label_text, schema.categories))])
     facts.append(["Data", ", ".join(sizes)])
     if mixing := fit.model.mixing:
         facts.append(["Effects", mixing.title])
@@ -190,6 +213,12 @@ def as_dict(fit: Fit) -> dict[str, Any]:
     """The summary in plain types."""
     schema, info = fit.model.schema, fit.info
     names = "formula link distribution n_obs loglik aic bic converged method integration_error"
+    ordered = {}
+    if schema.categories:
+        ordered = {
+            "categories": list(schema.categories),
+            "thresholds": fit.thresholds.to_dict("records"),
+        }
     return {
         **{name: getattr(fit, name) for name in names.split()},
         "response": schema.response,
@@ -199,6 +228,7 @@ def as_dict(fit: Fit) -> dict[str, Any]:
         "penalty": info.penalty,
         "vcov_type": info.vcov,
         "clustering": info.clustering or None,
+        **ordered,
         "coefficients": fit.coefficients.to_dict("records"),
         "variance_components": fit.variance_components.to_dict("records"),
         **{name: value for name, value in fit.overview.items() if name != "basis"},

@@ -14,7 +14,7 @@ from limen._numerics.whitening import whiten
 from limen.data.columns import find_columns, read_column
 from limen.errors import LimenError
 from limen.estimation.maximum_likelihood import Settings, restore
-from limen.families import get_link
+from limen.families import Family, get_link
 from limen.formula import Design, build_design, parse_formula, resolve_formula
 from limen.formula.evaluate import Evaluator, Learned
 from limen.integration.clusters import rescaled
@@ -40,6 +40,7 @@ def from_estimates(
     vcov: Any = None,
     link: str | None = None,
     *,
+    thresholds: Any = None,
     event: object = None,
     weights: Any = None,
     cluster_weights: Any = None,
@@ -65,6 +66,10 @@ def from_estimates(
         which holds the variance parameters fixed. Without it there are no intervals.
     link : {"probit", "logit", "cloglog"}
         Required. lme4's ``binomial`` and Stata's ``melogit`` are "logit".
+    thresholds : list, dict, Series or frame, optional
+        Those of an ordered outcome, unless `coefficients` has them: from the lowest up, or by name
+        ("1|2", or Stata's "cut1"). They and the coefficients have the signs of R's ``clmm`` and
+        Stata's ``meologit``. In a `vcov` without names they come first.
     event, weights, cluster_weights, weight_type, weight_scaling : optional
         As for `limen.fit`.
 
@@ -99,12 +104,15 @@ def from_estimates(
         with_value_labels(given, table) for given in (coefficients, variance_components, vcov)
     )
     schema, sample = design.schema, design.sample
-    beta, order = read_coefficients(coefficients, design)
+    beta, order = read_coefficients(coefficients, design, thresholds)
     terms, family = _terms(design, variance_components), schema.family(chosen)
-    model = Model(schema, family, terms, _null(beta, design), enclosing_terms(terms, sample))
+    model = Model(
+        schema, family, terms, _null(beta, design, family), enclosing_terms(terms, sample)
+    )
     beta[model.aliased] = 0.0
     parameters = read_variances(variance_components, model, beta)
     model.check(parameters)
+    model.check_rows(parameters, sample.rows)
 
     root = None
     notes = ["No covariance matrix was given, so there are no standard errors or intervals."]
@@ -191,12 +199,12 @@ def _require_one_reading(design: Design, table: pd.DataFrame) -> None:
             )
 
 
-def _null(beta: Floats, design: Design) -> Floats:
+def _null(beta: Floats, design: Design, family: Family) -> Floats:
     """A coefficient may be NaN only where its column repeats earlier ones."""
     lacking = np.flatnonzero(np.isnan(beta)).tolist()
     if not lacking:
         return np.zeros((len(beta), 0))
-    whitening = whiten(design.sample.rows.fixed)
+    whitening = whiten(family.at_every_threshold(design.sample.rows).fixed)
     for j in set(lacking) - set(whitening.aliased):
         raise LimenError(
             f"The coefficient {design.schema.coefficient_names[j]!r} is missing, though its column "

@@ -26,6 +26,7 @@ _PARTS = re.compile(r"[:#](?![^(\[]*[)\]])")
 _CODED = re.compile(r"(.*?)\[(?:T\.)?(.*)\]")
 _FACTOR = re.compile(r"^(?:as\.factor|factor|C)\(([^(),]*)\)")
 _STATA_LEVEL = re.compile(r"(?<![^#])(\d+)(?:bn)?\.([^\W\d]\w*)(?![^#])")
+_STATA_CUT = re.compile(r"/?:?cut([1-9]\d*)(?::_cons)?")
 _STATA_BASE = re.compile(r"(^|#)(\d+b?o?(?<=[bo])|c?o)\.")
 
 
@@ -102,6 +103,8 @@ def locate(given: list[Any], names: list[str], schema: Schema, what: str) -> lis
             j = names.index(name)
         elif forms.count(form) == 1:
             j = forms.index(form)
+        elif (cut := _STATA_CUT.fullmatch(str(name))) and int(cut[1]) < len(schema.categories):
+            j = int(cut[1]) - 1
         elif _STATA_BASE.search(str(name)):
             found.append(None)
             continue
@@ -116,19 +119,52 @@ def locate(given: list[Any], names: list[str], schema: Schema, what: str) -> lis
     return found
 
 
-def read_coefficients(given: Any, design: Design) -> tuple[Floats, list[int | None]]:
-    """The coefficients in the model's order, and the position of each as it was given."""
-    schema = design.schema
-    names = list(schema.coefficient_names)
+def _listed_or_named(given: Any) -> Any:
+    """A Series if the values have names, and otherwise an array or what was given."""
     if isinstance(given, pd.DataFrame):
         table = given.rename(columns=lambda name: str(name).lower())
         if "estimate" not in table:
             raise LimenError("A frame of coefficients needs the columns 'term' and 'estimate'.")
         given = (table.set_index("term") if "term" in table else table)["estimate"]
-    order: list[int | None] = list(range(len(names)))
     if isinstance(given, Mapping):
         given = pd.Series(list(given.values()), list(given), dtype=object)
-    if isinstance(given, pd.Series) and given.index.dtype.kind not in "iu":
+    return (
+        given.to_numpy()
+        if isinstance(given, pd.Series) and given.index.dtype.kind in "iu"
+        else given
+    )
+
+
+def _after_thresholds(coefficients: Any, given: Any, schema: Schema) -> Any:
+    """The thresholds and then the coefficients, in the coefficients' form."""
+    if not schema.categories:
+        raise LimenError(f"thresholds= is for a response such as ordered({schema.response}).")
+    names = list(schema.coefficient_names[: len(schema.categories) - 1])
+    values = np.atleast_1d(numbers(given, "thresholds="))
+    if values.shape != (len(names),):
+        raise LimenError(
+            f"thresholds= has {values.size} values, but the categories in these data need "
+            f"{len(names)}: {', '.join(names)}."
+        )
+    if isinstance(given, pd.Series):
+        values = values[
+            np.argsort(np.array(locate(given.index.tolist(), names, schema, "thresholds=")))
+        ]
+    if isinstance(coefficients, pd.Series):
+        return pd.Series([*values, *coefficients], [*names, *coefficients.index], dtype=object)
+    return np.append(values, numbers(coefficients, "coefficients="))
+
+
+def read_coefficients(
+    given: Any, design: Design, thresholds: Any = None
+) -> tuple[Floats, list[int | None]]:
+    """The coefficients in the model's order, and the position of each as it was given."""
+    schema, given = design.schema, _listed_or_named(given)
+    names = list(schema.coefficient_names)
+    if thresholds is not None:
+        given = _after_thresholds(given, _listed_or_named(thresholds), schema)
+    order: list[int | None] = list(range(len(names)))
+    if isinstance(given, pd.Series):
         order = locate(given.index.tolist(), names, schema, "coefficients=")
         if absent := [name for j, name in enumerate(names) if j not in order]:
             raise LimenError(f"coefficients= has no value for {', '.join(map(repr, absent))}.")
@@ -163,12 +199,16 @@ def _ordered_otherwise_by_r(design: Design) -> Iterator[str]:
             if any(levels != sorted(levels, key=key) for key in keys):
                 yield name
     formula = design.schema.parsed
+    if formula.nominal:
+        yield "nominal()"
     terms = [{node.name for node in term} for term in formula.fixed]
     first: dict[str, int] = {}
     for node in sorted((node for term in formula.fixed for node in term), key=lambda n: n.start):
         first.setdefault(node.name, node.start)
     blocks: dict[tuple[str, ...], list[list[str]]] = {}
-    for name in design.schema.coefficient_names[() in formula.fixed :]:
+    for name in design.schema.coefficient_names[
+        max(len(design.schema.categories) - 1, () in formula.fixed) :
+    ]:
         parts = _PARTS.split(name)
         factors = (max(filter(part.startswith, first), key=len, default=part) for part in parts)
         blocks.setdefault(tuple(factors), []).append(parts)
