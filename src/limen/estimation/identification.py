@@ -270,6 +270,8 @@ def explain(
                 f"The response is almost perfectly predicted by {listed} (separation), and the "
                 f"effects of {error.within!r} can make up the rest"
             )
+        if own := problem.family.separated_categories(problem.sample, error.columns):
+            cause += f", at the categor{'ies' if own[1:] else 'y'} {listing(list(map(repr, own)))}"
         return SeparationError(
             f"{cause}, so the likelihood has no finite maximum. Use {remedy} to put a weak prior "
             "on the coefficients, or drop or merge what separates."

@@ -86,6 +86,10 @@ class Family(ABC):
     def varies_within(self, sample: Sample, groups: Ints) -> bool:
         """Whether any group has two different outcomes."""
 
+    def separated_categories(self, sample: Sample, columns: list[int]) -> list[str]:
+        """The categories whose rows make these columns' coefficients run away."""
+        return []
+
     def check(self, fixed: Floats, coefficients: Floats, names: tuple[str, ...]) -> None:  # noqa: B027
         """Refuse coefficients that give some of these rows no distribution."""
 

@@ -88,6 +88,21 @@ class Ordered(Family):
     def varies_within(self, sample: Sample, groups: Ints) -> bool:
         return len(distinct(groups, sample.successes)[0]) > len(distinct(groups)[0])
 
+    def separated_categories(self, sample: Sample, columns: list[int]) -> list[str]:
+        last = self.n_thresholds
+        cuts = {j + k: k for j in self.threshold_columns for k in range(last)}
+        found: set[int] = set()
+        for x in (sample.rows.fixed[:, j] for j in columns if j not in cuts):
+            for own in (sample.successes[x == end] for end in (x.min(), x.max())):
+                found |= {int(own[0])} if (own == own[0]).all() else set()
+        # A threshold next to an end category cuts that one off; any other lies between two.
+        beside = (
+            {0} if k == 0 else {last} if k == last - 1 else {k, k + 1}
+            for j, k in cuts.items()
+            if j in columns
+        )
+        return [self.categories[k] for k in sorted(found or set().union(*beside))]
+
     def widths(self, fixed: Floats, coefficients: Floats) -> Floats:
         first = np.array(self.threshold_columns)
         own = coefficients[first[:, None] + np.arange(self.n_thresholds)]

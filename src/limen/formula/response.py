@@ -149,7 +149,8 @@ def listed_categories(call: Node) -> Levels:
     categories = [label_text(level) for level in listed.literal()]
     if len(set(categories)) < max(len(categories), 2):
         raise listed.error("levels= takes two or more categories, each once.")
-    return np.array(categories, dtype=object)
+    whole = all(type(level) is int for level in listed.literal())
+    return np.array(listed.literal()) if whole else np.array(categories, dtype=object)
 
 
 def _ordered_outcomes(call: Node, evaluator: Evaluator) -> Floats:

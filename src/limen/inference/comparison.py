@@ -92,8 +92,8 @@ def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
     counts = [max(len(fit.model.schema.categories), 2) for fit in (first, other)]
     if counts[0] != counts[1]:
         raise LimenError(
-            f"The outcomes of models 1 and {number} have {counts[0]} and {counts[1]} categories, so "
-            "their likelihoods cannot be compared. Fit both to the same response."
+            f"The outcomes of models 1 and {number} have {counts[0]} and {counts[1]} categories, "
+            "so their likelihoods cannot be compared. Fit both to the same response."
         )
     same = first.n_obs == other.n_obs and same_outcomes(first.digest, other.digest)
     if same is None:

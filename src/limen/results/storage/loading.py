@@ -262,20 +262,27 @@ def _overview(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     rows = saved["within_cluster_correlation"]
     labels = list(cluster_levels(model))
     require_valid([row["term"] for row in rows] == labels, "the overview")
-    gradient = [_number(value) for value in saved["basis"]["probability_gradient"]]
     listed = saved["basis"]["effect_moments"]
     moments = [np.array(moment or np.empty((0, 0)), dtype=float) for moment in listed]
+    shape = (len(model.schema.categories),) * bool(model.schema.categories)
+    means = {
+        key: np.array(saved[key], dtype=float)
+        for key in ("population_probability", "typical_probability")
+    }
+    counts = {key: np.array(saved[key], dtype=np.int64) for key in {"category_counts"} & {*saved}}
+    require_valid(all(x.shape == shape for x in (counts | means).values()), "the overview")
+    gradient = np.array(saved["basis"]["probability_gradient"], dtype=float)
     shapes = [(len(term.effects),) * 2 for term in model.terms]
-    require_valid(len(gradient) == len(model.names), "the overview")
+    require_valid(gradient.shape == (*shape, len(model.names)), "the overview")
     require_valid([moment.shape for moment in moments] == shapes, "the overview")
     return {
-        **{key: _number(saved[key]) for key in ("population_probability", "typical_probability")},
+        **{key: value.tolist() for key, value in (counts | means).items()},
         "within_cluster_correlation": [
             {"term": row["term"], **{key: _number(row[key]) for key in ("liability", "response")}}
             for row in rows
         ],
         "basis": {
-            "probability_gradient": gradient,
+            "probability_gradient": gradient.tolist(),
             "effect_moments": [moment.tolist() for moment in moments],
         },
     }
