@@ -41,6 +41,7 @@ nav:
       - Formulas: formulas.md
       - Files and frames: files.md
       - Predictions and effects: effects.md
+      - Ordered outcomes: ordered.md
       - Intervals and tests: inference.md
       - Clusters and surveys: surveys.md
       - Hypotheses and imputed data: hypotheses.md

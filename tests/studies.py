@@ -47,3 +47,11 @@ def study(kind="intercept", link="probit", groups=120, size=6, sd=1.0, seed=0, t
     data["y"], data["n"] = rng.binomial(trials, chance), trials
     response = "y" if trials == 1 else "cbind(y, n - y)"
     return data, f"{response} ~ x + treated + {TERMS[kind]}"
+
+
+def graded(groups=80, size=6, seed=0, cuts=(-0.8, 0.2, 1.1)):
+    """Grades 1, 2, ... in `y`, from a probit model with a random intercept and slope in `x`."""
+    data, rng = study(groups=groups, size=size, seed=seed)[0], np.random.default_rng([seed, 1])
+    level, slope = rng.normal(size=(2, groups))[:, data.g]
+    mean = 0.6 * data.x + 0.5 * data.treated + 0.9 * level + 0.4 * slope * data.x
+    return data.assign(y=1 + np.searchsorted(cuts, mean + rng.normal(size=len(data))))

@@ -89,19 +89,22 @@ class Ordered(Family):
         return len(distinct(groups, sample.successes)[0]) > len(distinct(groups)[0])
 
     def separated_categories(self, sample: Sample, columns: list[int]) -> list[str]:
-        last = self.n_thresholds
-        cuts = {j + k: k for j in self.threshold_columns for k in range(last)}
-        found: set[int] = set()
-        for x in (sample.rows.fixed[:, j] for j in columns if j not in cuts):
+        """Those that are the only outcome at one end of a column; or else those that its
+        thresholds cut off: between two that run away, or beyond one."""
+        last, alone, cut_off = self.n_thresholds, set[int](), set[int]()
+        for j in columns:
+            first = next((f for f in self.threshold_columns if f <= j < f + last), None)
+            x = sample.rows.fixed[:, j if first is None else first]
             for own in (sample.successes[x == end] for end in (x.min(), x.max())):
-                found |= {int(own[0])} if (own == own[0]).all() else set()
-        # A threshold next to an end category cuts that one off; any other lies between two.
-        beside = (
-            {0} if k == 0 else {last} if k == last - 1 else {k, k + 1}
-            for j, k in cuts.items()
-            if j in columns
-        )
-        return [self.categories[k] for k in sorted(found or set().union(*beside))]
+                if len(own) > 1 and (own == own[0]).all():
+                    alone.add(int(own[0]))
+            if first is None:
+                continue
+            if (k := j - first) + 1 < last and j + 1 in columns:
+                cut_off.add(k + 1)
+            elif not (k and j - 1 in columns):
+                cut_off |= {0} if k == 0 else {last} if k + 1 == last else {k, k + 1}
+        return [self.categories[k] for k in sorted(alone or cut_off)]
 
     def widths(self, fixed: Floats, coefficients: Floats) -> Floats:
         first = np.array(self.threshold_columns)
