@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from limen.errors import LimenError
 from limen.model.specification import Model
 
@@ -35,7 +37,7 @@ YES = Event()
 
 def events(model: Model, cumulative: bool = False) -> list[Event]:
     """Each category of an ordered outcome or, if `cumulative`, exceeding each but the last."""
-    if cumulative not in (True, False):
+    if not isinstance(cumulative, bool | np.bool_):
         raise LimenError(f"cumulative is {cumulative!r:.60}; give True or False.")
     labels = [{"category": value} for value in model.schema.categories]
     if not labels:
