@@ -3,7 +3,8 @@
 Independence adds the clusters' means of the covariates, eta + mean(x)' g (Mundlak 1978,
 Econometrica 46). The link check adds g_2 eta^2 + g_3 eta^3 (after Pregibon 1980, Applied Statistics
 29). Each tests g = 0, with Bartlett's correction for the number of clusters; or, under
-a sampling design, by a Wald test.
+a sampling design, by a Wald test. With several thresholds the powers would be those of eta - c_k,
+so the link check also adds the square's cross term, g c_k eta.
 """
 
 import math
@@ -13,9 +14,9 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from limen._numerics.arrays import Floats, Ints, distinct
-from limen.diagnostics.extension import extend, new_columns
+from limen.diagnostics.extension import ByThreshold, extend, new_columns
 from limen.diagnostics.reference_set import clusterings
-from limen.diagnostics.replicates import quantile_bins
+from limen.diagnostics.replicates import at_each_threshold, quantile_bins, top_score
 from limen.diagnostics.significance import CheckResult, DoesNotApply
 from limen.estimation.degrees_of_freedom import quantile, upper_tail
 from limen.formula import Rows, Sample
@@ -96,18 +97,21 @@ def _cluster_count(sample: Sample, cluster: Ints) -> float:
 def _between_rank(fixed: Floats, cluster: Ints) -> int:
     """How many columns are constant within every cluster."""
     example = distinct(cluster)[0][cluster]
-    return sum(bool((column == column[example]).all()) for column in fixed.T)
+    return sum(bool(column.any() and (column == column[example]).all()) for column in fixed.T)
 
 
 def check_link(fit: Fit) -> CheckResult:
     """The square lets the curve be lopsided, and the cube lets its tails change."""
     sample, model = fit.require_design().sample, fit.model
     rows, p = sample.rows, model.n_coefficients
-    eta = model.predictor(fit.parameters, rows)
+    eta, top = model.predictor(fit.parameters, rows), top_score(model)
     z = (eta - eta.mean()) / max(eta.std(), 1e-6) * (eta.std() > 1e-6)
     powers = np.column_stack([z**2, z**3])
     powers = powers[:, new_columns(rows.fixed, powers)]
-    if not (k := powers.shape[1]):
+    slopes = top > 1 and new_columns(
+        rows.fixed[:, list(model.family.threshold_columns)], z[:, None]
+    )
+    if not (k := powers.shape[1]) and not slopes:
         raise DoesNotApply("The covariates take so few values that every link fits them alike.")
     bartlett = 1.0
     for cluster in clusterings(model, sample).values():
@@ -118,23 +122,30 @@ def check_link(fit: Fit) -> CheckResult:
             bartlett = min(bartlett, (size - _between_rank(rows.fixed, cluster) - k / 2 - 1) / size)
     if bartlett <= 0:
         raise DoesNotApply("There are too few clusters for the number of covariates.")
-    larger = extend(fit, powers)
-    curve = np.einsum("nk,k->n", powers, larger.parameters[p : p + k])
-    flexible = Rows(rows.fixed, rows.offset + curve, rows.terms)
-    others = np.delete(larger.parameters, np.s_[p : p + k])
+    cuts = fit.parameters[:top, None]
+    larger = extend(fit, powers, ByThreshold(z[:, None], cuts - cuts.mean()) if slopes else None)
+    new = np.s_[p : p + len(larger.parameters) - len(fit.parameters)]
+    bends, others = larger.parameters[new], np.delete(larger.parameters, new)
+    curve = np.einsum("nk,k->n", powers, bends[:k])
     mixture = fit.random_part(rows, "population")
     columns = {
-        "predictor": eta,
+        "predictor": eta + fit.parameters[: model.family.n_thresholds][:1].sum(),
         "observed": sample.successes / sample.trials,
-        "predicted": prediction.probability(model, fit.parameters, rows, mixture),
-        "flexible": prediction.probability(model, others, flexible, mixture),
+        "predicted": np.zeros(len(z)),
+        "flexible": np.zeros(len(z)),
     }
+    for j, at in enumerate(at_each_threshold(model, rows)):
+        bent = Rows(at.fixed, at.offset + curve + (bends[k + j] * z if slopes else 0.0), at.terms)
+        columns["predicted"] += prediction.probability(model, fit.parameters, at, mixture)
+        columns["flexible"] += prediction.probability(model, others, bent, mixture)
     bins, weight = quantile_bins(eta.round(10), 12), sample.outcome_weights
     n = np.bincount(bins, weight)
     table = pd.DataFrame({name: np.bincount(bins, weight * x) / n for name, x in columns.items()})
     table.insert(1, "n", (np.bincount(bins, sample.trials) if sample.sampling else n).astype(int))
     return CheckResult(
-        float(chdtrc(k, larger.statistic * (bartlett if larger.df == math.inf else 1.0))),
+        float(
+            chdtrc(larger.added, larger.statistic * (bartlett if larger.df == math.inf else 1.0))
+        ),
         f"The response bends away from the {fit.link} curve, so another link or a curve in a "
         "covariate may fit better.",
         f"The response shows no clear departure from the {fit.link} curve over the range of the "

@@ -1,7 +1,7 @@
 """A test of the residuals' autocorrelation, by lag or distance, against the replicates'.
 
-Over the pairs of outcomes in a bin, r = sum (y_i - p_i)(y_j - p_j) / sum s_i s_j, where p is the
-population probability and s^2 = p (1 - p): a form of Moran's I (Moran 1950, Biometrika 37).
+Over the pairs of outcomes in a bin, r = sum (y_i - p_i)(y_j - p_j) / sum s_i s_j, where p and s^2
+are the score's population mean and variance: a form of Moran's I (Moran 1950, Biometrika 37).
 `limen.correlogram` instead describes the model, over all pairs of rows. Here rows at one time or
 place are summed and only neighbours are paired, so that hundreds of data sets are affordable.
 """
@@ -76,9 +76,9 @@ def _binned_autocorrelation(
     data: Replicates, pairs: Neighbours
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """By bin: distance, pairs of outcomes, their weight, and each data set's correlation."""
-    p, trials, unit = data.probability, data.sample.trials, pairs.unit
+    p, variance, trials, unit = data.mean, data.variance, data.sample.trials, pairs.unit
     a, b, totals = pairs.first, pairs.second, data.totals(unit)
-    n, expected, sd = (np.bincount(unit, trials * x) for x in (1, p, np.sqrt(p * (1 - p))))
+    n, expected, sd = (np.bincount(unit, trials * x) for x in (1, p, np.sqrt(variance)))
     bins = quantile_bins(pairs.distance.astype(np.float32).astype(float), _BINS)
     binner, centre = summing(bins, bins.max(initial=-1) + 1), expected.astype(np.float32)[:, None]
 
@@ -94,10 +94,12 @@ def _binned_autocorrelation(
     # Within a unit, each outcome's product with itself is taken out.
     shared, within = n[unit] > 1, np.flatnonzero(n > 1)
     own = data.weighted(((1 - 2 * p) * shared)[:, None])[0] + (trials * p**2)[shared].sum()
+    for k in range(1, data.top):  # what the square of a score has beyond the score
+        own = own + data.passed(k, 2.0 * k * shared[:, None])[0]
     sums = [(products(within, within) - own) / 2]
     sums += [products(a[bins == k], b[bins == k]) for k in range(binner.shape[0])]
     count = np.append((n * (n - 1)).sum() / 2, binner @ (n[a] * n[b]))
-    weight = np.append(((sd**2).sum() - (trials * p * (1 - p)).sum()) / 2, binner @ (sd[a] * sd[b]))
+    weight = np.append(((sd**2).sum() - (trials * variance).sum()) / 2, binner @ (sd[a] * sd[b]))
     distance = np.append(0.0, binner @ pairs.distance / np.bincount(bins))
     kept = count > 0
     correlation = np.array(sums)[kept] / weight[kept, None]

@@ -1,4 +1,4 @@
-"""Observed proportions against population probabilities.
+"""Observed proportions against population probabilities; of ordered outcomes, the mean scores.
 
 Events are summed in bins, as by Hosmer and Lemeshow (1980). Their quadratic form (O - E)' V^-1
 (O - E) takes E, V and its distribution from the replicates, since rows are not independent.
@@ -9,7 +9,6 @@ import contextlib
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from limen._numerics.arrays import Floats, Ints, starts_of, sum_by
 from limen.diagnostics.extension import extend, new_columns
@@ -45,13 +44,13 @@ def check_calibration(reference: ReferenceSet) -> CheckResult:
         n = np.bincount(bins, trials)
         front = {"variable": name, "bin": labels, "value": np.bincount(bins, trials * values) / n}
         table = {**front, "n": n.astype(int), **envelope(events / n[:, None])}
-        table["predicted"] = np.bincount(bins, trials * data.probability) / n
+        table["predicted"] = np.bincount(bins, trials * data.mean) / n
         tables.append(pd.DataFrame(table))
         tests.append(discrepancy(events, reference.scores))
     if len(totals) == 1:
         raise DoesNotApply("The model gives every row the same probability.")
     p_value, which = max_test(tests)
-    return _result(p_value, list(binnings)[which], tables)
+    return _result(data, p_value, list(binnings)[which], tables)
 
 
 def check_weighted_calibration(fit: Fit, rng: np.random.Generator) -> CheckResult:
@@ -66,10 +65,10 @@ def check_weighted_calibration(fit: Fit, rng: np.random.Generator) -> CheckResul
         member = np.equal.outer(bins, np.arange(len(labels))).astype(float)
         if new := new_columns(sample.rows.fixed, member):
             with contextlib.suppress(DoesNotApply):
-                p_values[name] = float(chdtrc(len(new), extend(fit, member[:, new]).statistic))
+                p_values[name] = extend(fit, member[:, new]).p_value
         share = member * weight[:, None] / (weight @ member)
-        value, observed, predicted = np.array([values, rate, data.probability]) @ share
-        totals = sum_by(units.of_row, share * (rate - data.probability)[:, None], units.count)
+        value, observed, predicted = np.array([values, rate, data.mean]) @ share
+        totals = sum_by(units.of_row, share * (rate - data.mean)[:, None], units.count)
         reach = (
             quantile(0.95, units.degrees_of_freedom) * totals.std(axis=0, ddof=1) * units.count**0.5
         )
@@ -81,7 +80,7 @@ def check_weighted_calibration(fit: Fit, rng: np.random.Generator) -> CheckResul
         }
         table |= {
             "band_low": (predicted - reach).clip(0),
-            "band_high": (predicted + reach).clip(max=1),
+            "band_high": (predicted + reach).clip(max=data.top),
         }
         tables.append(pd.DataFrame(table))
     if not p_values:
@@ -89,17 +88,20 @@ def check_weighted_calibration(fit: Fit, rng: np.random.Generator) -> CheckResul
             "The model fits every bin already, or has too few clusters for the bins."
         )
     worst = min(p_values, key=p_values.__getitem__)
-    return _result(min(len(p_values) * p_values[worst], 1.0), worst, tables)
+    return _result(data, min(len(p_values) * p_values[worst], 1.0), worst, tables)
 
 
-def _result(p_value: float, worst: str, tables: list[pd.DataFrame]) -> CheckResult:
+def _result(
+    data: Replicates, p_value: float, worst: str, tables: list[pd.DataFrame]
+) -> CheckResult:
     where = f"across the range of {worst}" if worst != OVERALL else "from low to high risk"
+    seen, expected = "Observed proportions", "the population probabilities"
+    if data.fit.model.schema.categories:
+        seen, expected = "Observed mean scores", "those predicted for the population"
     return CheckResult(
         p_value,
-        f"Observed proportions depart from the population probabilities {where}, so a curve or "
-        "an interaction may be missing.",
-        "Observed proportions show no clear departure from the population probabilities, overall "
-        "or across any covariate.",
+        f"{seen} depart from {expected} {where}, so a curve or an interaction may be missing.",
+        f"{seen} show no clear departure from {expected}, overall or across any covariate.",
         {"calibration": pd.concat(tables, ignore_index=True)},
     )
 
@@ -108,7 +110,7 @@ def _binnings(data: Replicates) -> dict[str, tuple[Ints, Floats, list[str]]]:
     """By variable: each row's bin and value, and the bins' labels."""
     frame = data.fit.require_design().data
     count = int(np.clip(data.sample.trials.sum() // _BIN_SIZE, *_BIN_COUNTS))
-    found = {OVERALL: _ranges(data.probability.round(12), count)}
+    found = {OVERALL: _ranges(data.mean.round(12), count)}
     for name, variable in data.fit.model.schema.variables.items():
         if not ACTIVE_ROLES & set(variable.roles) or (data.lag and name == data.lag.name):
             continue

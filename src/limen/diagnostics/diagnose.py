@@ -13,6 +13,7 @@ from limen._numerics.seeds import generator
 from limen.diagnostics.added_variables import check_independence, check_link
 from limen.diagnostics.autocorrelation import check_correlation
 from limen.diagnostics.calibration import check_calibration, check_weighted_calibration
+from limen.diagnostics.common_effects import check_thresholds
 from limen.diagnostics.event_counts import check_clusters
 from limen.diagnostics.normality import check_normality
 from limen.diagnostics.reference_set import ReferenceSet
@@ -23,6 +24,7 @@ from limen.results.fit import Fit
 from limen.results.summary import Section, Summary
 
 CHECKS = ("calibration", "clusters", "correlation", "independence", "normality", "link")
+ORDERED_CHECKS = (*CHECKS, "thresholds")
 CAUTION = (
     "A check that is not flagged does not prove its assumption. Each flags up to about 5% of "
     "correct models, and one fault can set off several."
@@ -33,7 +35,7 @@ _SIMULATED: dict[str, Callable[[ReferenceSet], CheckResult]] = {
     "correlation": check_correlation,
     "normality": check_normality,
 }
-_REFITTED = {"independence": check_independence, "link": check_link}
+_REFITTED = {"independence": check_independence, "link": check_link, "thresholds": check_thresholds}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +72,8 @@ class Diagnosis:
           `observed` to `predicted` shows where the data want more or less than a normal has.
         - "link": by bins of the linear `predictor`, `n`, the `observed` proportion, and the
           population probability as fitted (`predicted`) and with the link bent (`flexible`).
+        - "thresholds", for ordered outcomes: each `covariate` of the formula, and the `statistic`,
+          `df` and `p_value` (adjusted for the number of covariates) against its `nominal` form.
     residuals : DataFrame
         `row` (position in the input, from 0), `predicted` (population probability) and
         `residual`: the randomised quantile of the response among its simulations. Under the
@@ -77,6 +81,9 @@ class Diagnosis:
         the weights do not allow simulation.
     lagged_outcome : str or None
         The column that was recognised as the previous outcome, and simulated with the outcomes.
+    categories : tuple
+        Those of an ordered outcome. Each scores its position, from 0, and the tables then have
+        mean scores in place of proportions, and total scores in place of event counts.
     """
 
     checks: pd.DataFrame
@@ -84,6 +91,7 @@ class Diagnosis:
     tables: dict[str, pd.DataFrame]
     residuals: pd.DataFrame
     lagged_outcome: str | None = None
+    categories: tuple[Any, ...] = ()
 
     def summary(self) -> Summary:
         """The checks, for a terminal or a notebook."""
@@ -141,7 +149,8 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
         residuals = _residuals(reference.data)
     except DoesNotApply as reason:
         reasons = dict.fromkeys(_SIMULATED, str(reason))
-    for name in CHECKS:
+    categories = fit.model.schema.categories
+    for name in ORDERED_CHECKS if categories else CHECKS:
         try:
             if name in _REFITTED:
                 findings[name] = _REFITTED[name](fit)
@@ -156,7 +165,7 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
     checks = pd.DataFrame(rows, columns=["check", "p_value", "flagged", "message"])
     tables = {name: table for found in findings.values() for name, table in found.tables.items()}
     checks, lag = checks.astype({"p_value": float, "flagged": bool}), fit.lagged_outcome
-    return Diagnosis(checks, reasons, tables, residuals, lag.name if lag else None)
+    return Diagnosis(checks, reasons, tables, residuals, lag.name if lag else None, categories)
 
 
 def require_data(fit: Fit, function: str) -> None:
@@ -174,4 +183,4 @@ def _residuals(data: Replicates) -> pd.DataFrame:
     below, ties = (side.view(np.uint8).sum(axis=1, dtype=np.uint16) for side in sides)
     quantile = (below + data.rng.random(len(below)) * ties) / data.events.shape[1]
     row = data.fit.require_design().kept[data.source]
-    return pd.DataFrame({"row": row, "predicted": data.probability, "residual": quantile})
+    return pd.DataFrame({"row": row, "predicted": data.mean, "residual": quantile})

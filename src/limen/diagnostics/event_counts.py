@@ -21,6 +21,7 @@ from limen.diagnostics.significance import (
 )
 
 _MOST_NAMED = 5  # clusters in one sentence
+_TOTAL = {False: "number of events", True: "total score"}  # by whether outcomes are ordered
 _SHARES = ["none", "up to 20%", "20 to 40%", "40 to 60%", "60 to 80%", "over 80%", "all"]
 
 
@@ -42,16 +43,18 @@ def check_clusters(reference: ReferenceSet) -> CheckResult:
         histogram = pd.DataFrame({"term": each.label, "events": labels, **envelope(frequencies)})
         histograms.append(histogram)
     p_spread, which = max_test(tests)
+    ordered = bool(data.fit.model.schema.categories)
     fault = (
-        f"Event counts vary between the levels of {counts[which].label} in a way that the model "
-        "does not predict, though no single one stands out."
+        f"{'Total scores' if ordered else 'Event counts'} vary between the levels of "
+        f"{counts[which].label} in a way that the model does not predict, though no single one "
+        "stands out."
     )
     if table["unusual"].any():
-        fault = unusual_message(table, labels=True)
+        fault = unusual_message(table, ordered, labels=True)
     return CheckResult(
         min(2 * p_spread, table["p_value"].min()),
         fault,
-        "No cluster has a clearly unusual number of events, given how many clusters there are.",
+        f"No cluster has a clearly unusual {_TOTAL[ordered]}, given how many clusters there are.",
         {"clusters": table, "cluster_counts": pd.concat(histograms, ignore_index=True)},
     )
 
@@ -61,7 +64,7 @@ def most_unusual(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["unusual"]].sort_values("score", key=np.abs, ascending=False)
 
 
-def unusual_message(table: pd.DataFrame, labels: bool) -> str:
+def unusual_message(table: pd.DataFrame, ordered: bool, labels: bool) -> str:
     """Name the unusual clusters, or only count them."""
     unusual = most_unusual(table)
     if labels:
@@ -71,7 +74,7 @@ def unusual_message(table: pd.DataFrame, labels: bool) -> str:
     else:
         sizes = unusual["term"].value_counts().items()
         where = " and ".join(f"{n:,} of the levels of {term}" for term, n in sizes)
-    return f"The number of events is far from the prediction in {where}."
+    return f"The {_TOTAL[ordered]} is far from the prediction in {where}."
 
 
 def _by_cluster(data: Replicates, counts: ClusterCounts, largest: Floats) -> pd.DataFrame:
@@ -83,7 +86,7 @@ def _by_cluster(data: Replicates, counts: ClusterCounts, largest: Floats) -> pd.
         {
             "term": counts.label,
             "level": _levels(data, counts),
-            "n": counts.trials.astype(int),
+            "n": counts.trials.astype(int) // data.top,
             "observed": counts.count[counts.case[:, 0]].astype(int),
             "predicted": counts.expected,
             "band_low": low,

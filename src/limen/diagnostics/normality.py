@@ -49,8 +49,9 @@ def check_normality(reference: ReferenceSet) -> CheckResult:
         p_value,
         f"The effects of {counts[which].label} look {shape} than a normal distribution, so see "
         "whether the conclusions hold under others.",
-        "The random effects show no clear skewness or unusual tails, though yes/no outcomes "
-        "reveal little of their shape.",
+        "The random effects show no clear skewness or unusual tails, though "
+        f"{'categories' if fit.model.schema.categories else 'yes/no outcomes'} reveal little of "
+        "their shape.",
         {"normality": pd.concat([_density(reference, each) for each in counts], ignore_index=True)},
     )
 

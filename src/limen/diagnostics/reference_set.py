@@ -1,7 +1,8 @@
 """The replicates reduced to events by cluster, and to approximate scores for the parameters.
 
 A cluster's count is treated as binomial with probability `Phi(centre + spread * z)`, z standard
-normal. That only shapes the statistics: their distribution comes from replicates of the real model.
+normal, and a trial for each threshold of each outcome. That only shapes the statistics: their
+distribution comes from replicates of the real model.
 Posterior moments of z use adaptive Gauss-Hermite quadrature (Liu and Pierce 1994, Biometrika 81).
 """
 
@@ -69,14 +70,15 @@ class ClusterCounts:
     def of(cls, data: Replicates, term: int | None, of_row: Ints) -> ClusterCounts:
         model, values, rows = data.fit.model, data.fit.parameters, data.sample.rows
         weight = data.sample.trials
-        trials = sum_by(of_row, weight, of_row.max() + 1)
-        expected = sum_by(of_row, weight * data.probability, len(trials))
+        size = sum_by(of_row, weight, of_row.max() + 1)
+        trials, expected = data.top * size, sum_by(of_row, weight * data.mean, len(size))
         order = np.lexsort([data.rng.random(len(of_row)), of_row])
         partner = np.empty_like(order)
         partner[np.argsort(of_row, kind="stable")] = order
         total = model.variance(values, rows) + model.link.error_variance
+        total += np.var(values[: data.top])  # thresholds far apart flatten the curve of the score
         shared = model.covariance(values, rows, rows[partner]) / total
-        liability = (np.bincount(of_row, weight * shared) / trials).clip(*_CORRELATION_LIMITS)
+        liability = (np.bincount(of_row, weight * shared) / size).clip(*_CORRELATION_LIMITS)
         centre = ndtri(expected / trials) / np.sqrt(1 - liability)
         spread = np.sqrt(liability / (1 - liability))
         first, totals = starts_of(trials.astype(np.int64) + 1), data.totals(of_row)
@@ -156,14 +158,23 @@ class ReferenceSet:
         variances = [each.total(each.hermite[:, 1:2]) for each in counts]
         finest = max(counts, key=lambda each: len(each.trials), default=None)
         scores = [_coefficient_scores(data, finest), *variances, *_lag_score(data)]
-        return cls(data, counts, np.vstack(scores))
+        return cls(data, counts, np.vstack([*scores, *_width_scores(data)]))
+
+
+def _width_scores(data: Replicates) -> list[Floats]:
+    """The gaps between thresholds are fitted to how far apart the data put them."""
+    if data.top == 1:
+        return []
+    columns = data.sample.rows.fixed[:, list(data.fit.model.family.threshold_columns)]
+    density = np.exp(-(ndtri(data.passing) ** 2) / 2).mean(axis=1)
+    return list(np.diff([data.passed(k, columns) / density[k] for k in range(data.top)], axis=0))
 
 
 def _lag_score(data: Replicates) -> list[Floats]:
     """The previous outcome's coefficient is fitted to the products of successive residuals."""
     if data.lag is None:
         return []
-    p, linked, previous = data.probability, data.lag.linked, data.lag.previous
+    p, linked, previous = data.mean, data.lag.linked, data.lag.previous
     both = data.events & data.events[previous]
     single = p[previous] * linked + np.bincount(previous, p * linked, len(p))
     return [both[linked].sum(axis=0) - data.weighted(single[:, None])[0]]
@@ -171,7 +182,7 @@ def _lag_score(data: Replicates) -> list[Floats]:
 
 def _coefficient_scores(data: Replicates, counts: ClusterCounts | None) -> Floats:
     """Contrasts within clusters from the rows, and those between them from the counts."""
-    p, fixed = data.probability, data.sample.rows.fixed
+    p, fixed = data.mean / data.top, data.sample.rows.fixed
     quantile = ndtri(p)
     if (
         fixed.shape[1] > data.events.shape[1] // _REPLICATES_PER_SCORE

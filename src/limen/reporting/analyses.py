@@ -103,7 +103,8 @@ def _anonymous(result: Diagnosis, fit: Fit) -> Diagnosis:
     checks, tables = result.checks.copy(), dict(result.tables)
     clusters = tables.pop("clusters", None)
     if clusters is not None and clusters["unusual"].any():
-        checks.loc[checks["check"] == "clusters", "message"] = unusual_message(clusters, False)
+        message = unusual_message(clusters, bool(result.categories), labels=False)
+        checks.loc[checks["check"] == "clusters", "message"] = message
     if (bins := tables.get("calibration")) is not None:
         dates = [name for name, v in fit.model.schema.variables.items() if v.kind == "date"]
         period = (bins.groupby("variable").cumcount() + 1).map("period {}".format)
