@@ -61,6 +61,7 @@ def fit(
     ----------
     formula : str
         Such as ``"y ~ x + (1 | id)"``, with `ar1`, `exponential` and `matern` terms too.
+        ``mvbind(a, b) ~ x`` fits several outcomes together.
     data : data frame or path
         pandas, polars or Arrow; or a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file.
     link : {"probit", "logit", "cloglog"}
@@ -69,6 +70,7 @@ def fit(
         or mass points. Population results then average over it.
     event : optional
         The value of the response that counts as 1, unless it is 0/1, true/false or yes/no.
+        Under `mvbind`, one for all the yes/no outcomes, or a dict by outcome.
     weights : str or array, optional
         A weight for each row. For a proportion such as ``k / n``, its number of trials.
     cluster_weights : str, array or dict, optional
@@ -199,13 +201,13 @@ def fit_design(
     model = Model(schema, family, problem.terms, problem.fixed.null, enclosing)
     info = Info(
         loglik=found.loglik,
-        n_obs=count_observations(sample),
+        n_obs=count_observations(design.by_row),
         converged=found.converged,
         method=found.integrator.description,
         integration_error=found.error,
         notes=(*_aliasing(model, sample), *found.notes, *_inexact(found.error)),
         dropped=dict(design.dropped),
-        n_dropped=design.n_input - len(sample),
+        n_dropped=design.n_input - len(design.kept),
         penalty=settings.penalty.sd if settings.penalty else None,
         vcov=vcov,
         options=options or {},

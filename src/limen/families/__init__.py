@@ -3,5 +3,6 @@
 from limen.families.family import Binomial, Family
 from limen.families.links import LINKS, Link, get_link
 from limen.families.ordered import Ordered
+from limen.families.several import Several
 
-__all__ = ["LINKS", "Binomial", "Family", "Link", "Ordered", "get_link"]
+__all__ = ["LINKS", "Binomial", "Family", "Link", "Ordered", "Several", "get_link"]

@@ -51,14 +51,18 @@ class Ordered(Family):
 
     def informative_rows(self, sample: Sample) -> Rows:
         source, sign, _, k = self.outcomes(sample, np.arange(len(sample)))
-        assert k is not None
-        return self.at_threshold(sample.rows[source[sign != WIDTH_TERM]], k[sign != WIDTH_TERM])
+        real = sign != WIDTH_TERM
+        return self.at_threshold(sample.rows[source[real]], 0 if k is None else k[real])
+
+    def highest(self, sample: Sample, index: Ints) -> Ints | int:
+        """The last category of these rows' outcome."""
+        return self.n_thresholds
 
     def outcomes(self, sample: Sample, index: Ints) -> Signs:
         """An end category is a yes/no outcome at one threshold. One between two thresholds takes
         three rows: at the one that it passed, at the next, and for the width between them."""
         category = sample.successes[index].astype(np.int64)
-        inside = (category > 0) & (category < self.n_thresholds)
+        inside = (category > 0) & (category < self.highest(sample, index))
         sign = np.where(inside, UPPER, np.where(category > 0, 1.0, -1.0))
         row = np.repeat(np.arange(len(index)), 1 + 2 * inside)
         sign, k = sign[row], np.maximum(category - 1, 0)[row]

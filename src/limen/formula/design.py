@@ -22,11 +22,14 @@ from limen.formula.response import (
     Response,
     is_proportion,
     listed_categories,
+    outcome_name,
     read_response,
     response_parts,
 )
 from limen.formula.sampling import primary_units, ways, weights_by_level
-from limen.formula.schema import Schema, describe_variables, make_rows
+from limen.formula.schema import MVBIND, Schema, describe_variables, make_rows
+from limen.formula.several import require_pairs, stack, unit_sample
+from limen.formula.syntax import Node
 
 # Columns outside the formula are copied up to this many cells: 16 MB, a few milliseconds.
 _COPIED_CELLS = 2_000_000
@@ -67,6 +70,7 @@ class Design:
 
     `kept` has the position in the input of each row of `sample` and `data`, and `dropped` the
     number of missing values in each column that had any. `columns` are the used ones, as read.
+    Under `mvbind()` the sample alone is long, with a row for each outcome of a kept row.
     """
 
     schema: Schema
@@ -81,6 +85,27 @@ class Design:
     def source(self) -> pd.DataFrame | None:
         """The columns outside the formula, with a row for each of the input's, unless edited."""
         return self.others.frame if self.others and self.others.is_intact() else None
+
+    @cached_property
+    def by_row(self) -> Sample:
+        """The sample with one row for each kept row, for its weights and groups."""
+        return unit_sample(self.sample) if self.schema.outcomes else self.sample
+
+    def of_outcome(self, k: int, observed: bool = False) -> Design:
+        """One outcome of `mvbind()` in every kept row, without its answers; or, with them, in the
+        rows where it was `observed`."""
+        schema, errors = self.schema.outcomes[k], self.sample.rows.terms[-1]
+        unread = np.full(len(self.kept), np.nan)
+        sample = replace(self.by_row, rows=schema.encode(self.data), successes=unread)
+        if not observed:
+            return replace(self, schema=schema, sample=sample)
+        own = errors.values[:, 0] == k
+        index = errors.codes[own]
+        sample = replace(sample.subset(index), successes=self.sample.successes[own])
+        columns = {name: values[index] for name, values in self.columns.items()}
+        lacking = {outcome_name(schema.parsed.response): len(unread) - len(index)}
+        dropped = self.dropped | (lacking if len(index) < len(unread) else {})
+        return Design(schema, sample, self.kept[index], self.n_input, dropped, columns, self.others)
 
     @cached_property
     def data(self) -> pd.DataFrame:
@@ -122,7 +147,7 @@ def build_design(
     formula : str
     data : DataFrame
     event : optional
-        The value of a binary response that counts as 1.
+        The value of a binary response that counts as 1; under `mvbind()`, also a dict by outcome.
     weights, cluster_weights : str or array, optional
         A column's name, or one value for each row. Rows with a weight of zero are left out.
     weight_type : {"frequency", "sampling"}, optional
@@ -157,9 +182,13 @@ def build_design(
         raise DataError("The data have no rows.")
 
     columns = {name: read_column(name, found[name], use) for name, use in uses.items()}
-    subject = response_parts(outcome)[0][0]
-    if isinstance(labels := columns.get(subject.value), Labels) and subject.kind == "column":
-        columns[subject.value] = without_markers(labels)
+    for subject in response_parts(outcome)[0][: len(parsed.outcomes) or 1]:
+        if isinstance(labels := columns.get(subject.value), Labels) and subject.kind == "column":
+            columns[subject.value] = without_markers(labels)
+    answers, seen = columns, []
+    if parsed.outcomes:  # a row may lack some of these
+        columns = {name: columns[name] for name in parsed.uses(response=False)}
+        seen = [_observed(own, answers, len(data)) for own in parsed.outcomes if response]
     by_term = cluster_weights if isinstance(cluster_weights, dict) else {}
     given = {"weights": weights, "cluster_weights": None if by_term else cluster_weights}
     given |= {f"cluster_weights[{term!r}]": values for term, values in by_term.items()}
@@ -168,6 +197,8 @@ def build_design(
     stratum = None if strata is None else _read_groups("strata", strata, data)
     needed: dict[str, Column] = dict(named.values())
     needed.update([*clusters, stratum] if stratum else clusters)
+    if seen:
+        needed["every outcome"] = np.where(np.any(seen, axis=0), 0.0, np.nan)
     keep, dropped = _complete_rows({**needed, **columns}, len(data))
     for _, values in named.values():
         keep &= values > 0
@@ -184,14 +215,20 @@ def build_design(
     copies = _copies(list(counting.values()), weight_type, keep)
     evaluator = replace(evaluator, copies=copies)
 
-    if response:
+    if parsed.outcomes:
+        each = []
+        for own, has in zip(parsed.outcomes, seen, strict=False):
+            if not (keep & has).any():
+                raise DataError(
+                    f"The outcome {outcome_name(own.response)!r} is missing in every row used. "
+                    "Leave it out of mvbind()."
+                )
+            each.append(_trainer(_response_columns(own, answers), found, keep & has))
+        read = _read_outcomes(parsed, evaluator, each, event)
+    elif response:
         read = read_response(outcome, evaluator, event, trials)
     else:
-        if outcome.calls("ordered"):
-            evaluator.learned.levels[outcome.text] = listed_categories(outcome)
-        unread = np.full(evaluator.n_rows, np.nan)
-        trials = np.ones(evaluator.n_rows) if trials is None else trials
-        read = Response(unread, trials, None if event is None else str(event))
+        read = _unread(outcome, evaluator, event, trials)
     if not (tried := read.trials > 0).all():
         keep[keep] = tried
         evaluator = _trainer(columns, found, keep)
@@ -211,9 +248,53 @@ def build_design(
         shared, inner = weights_by_level(stated, schema, rows, sampling)
     drawn = sampling, inner, weight_scaling, *primary_units(clusters, stratum, keep, schema, rows)
     sample = Sample(rows, read.successes, read.trials, own, shared, *drawn)
-    others = OtherColumns.of(data, [column.name for column in found.values()])
+    sample = stack(sample, schema.blocks) if parsed.outcomes else sample
+    others = OtherColumns.of(data, [found[name].name for name in columns])
     assert evaluator.kept is not None
     return Design(schema, sample, evaluator.kept, len(data), dropped, held, others)
+
+
+def _unread(outcome: Node, evaluator: Evaluator, event: object, trials: Floats | None) -> Response:
+    if outcome.calls("ordered"):
+        evaluator.learned.levels[outcome.text] = listed_categories(outcome)
+    trials = np.ones(evaluator.n_rows) if trials is None else trials
+    return Response(np.full(len(trials), np.nan), trials, None if event is None else str(event))
+
+
+def _response_columns(formula: Formula, columns: dict[str, Column]) -> dict[str, Column]:
+    return {m.node.value: columns[m.node.value] for m in formula.mentions if m.role == "response"}
+
+
+def _observed(formula: Formula, columns: dict[str, Column], n_rows: int) -> Bools:
+    """The rows that have one outcome of `mvbind()`."""
+    masks = [missing(values) for values in _response_columns(formula, columns).values()]
+    return ~np.any([np.zeros(n_rows, dtype=bool), *(m for m in masks if m is not None)], axis=0)
+
+
+def _read_outcomes(
+    formula: Formula, whole: Evaluator, each: list[Evaluator], event: Any
+) -> Response:
+    """A column for each outcome of `mvbind()`, from an evaluator of the rows that have it."""
+    nodes = {outcome_name(own.response): own.response for own in formula.outcomes}
+    binary = [name for name, node in nodes.items() if not node.calls("ordered")]
+    events = event if isinstance(event, dict) else dict.fromkeys(binary or nodes, event)
+    for name in events.keys() - nodes.keys():
+        raise DataError(
+            f"event= names {name!r}, which is no outcome of mvbind(). {suggestion(name, nodes)}"
+        )
+    answers, spelt = np.full((whole.n_rows, len(nodes)), np.nan), []
+    for k, (name, node) in enumerate(nodes.items()):
+        if each:
+            assert whole.kept is not None
+            read = read_response(
+                node, replace(each[k], learned=whole.learned), events.get(name), None
+            )
+            answers[np.isin(whole.kept, each[k].kept), k] = read.successes
+        spelt.append((read if each else _unread(node, whole, events.get(name), None)).event)
+    if each:
+        require_pairs(answers, list(nodes))
+    whole.learned.transforms[MVBIND] = {"events": spelt}
+    return Response(answers, np.ones(whole.n_rows))
 
 
 def _copies(weights: list[tuple[str, Floats]], kind: str | None, keep: Bools) -> Floats | None:
@@ -273,6 +354,8 @@ def _train(formula: Formula, evaluator: Evaluator, event: str | None) -> tuple[S
         return codes
 
     rows, (names, *effects) = make_rows(formula, evaluator, learn)
+    if formula.outcomes:
+        groups[-1] = Groups((), unlabelled=len(rows))
     random = tuple(replace(p.term, effects=e) for p, e in zip(formula.random, effects, strict=True))
     variables = describe_variables(formula, evaluator)
     response = formula.response.name

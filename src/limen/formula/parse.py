@@ -29,6 +29,7 @@ from limen.formula.random_terms import (
     refuse_stray_bars,
 )
 from limen.formula.response import RESPONSE_CALLS, response_parts
+from limen.formula.several import implicit_errors, listed_outcomes
 from limen.formula.syntax import Node, parse_tree, spell_column
 from limen.terms.base import Role as TermRole
 
@@ -55,6 +56,7 @@ class Formula:
     random: tuple[RandomPart, ...]
     mentions: tuple[Mention, ...]
     nominal: tuple[Interaction, ...] = ()  # the fixed terms with an effect at each threshold
+    outcomes: tuple[Formula, ...] = ()  # under mvbind(), each outcome's formula by itself
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -163,15 +165,15 @@ def _right_side(tree: Node) -> Node:
 @lru_cache(maxsize=128)
 def _parse(tree: Node) -> Formula:
     response = tree.args[0].bare
+    several = listed_outcomes(response) if response.calls("mvbind") else []
+    ordered = any(node.calls("ordered") for node in several or [response])
     fixed: list[Summand] = []
     nominal: list[Summand] = []
     offsets: list[Node] = []
     random: list[RandomPart] = []
     for added, node in summands(_right_side(tree)):
         if node.bare.calls("nominal"):
-            if not (
-                added and response.calls("ordered") and node.bare.positional == [*node.bare.args]
-            ):
+            if not (added and ordered and node.bare.positional == [*node.bare.args]):
                 raise node.error(
                     "nominal() is added for an ordered response: ordered(y) ~ nominal(z)."
                 )
@@ -190,7 +192,7 @@ def _parse(tree: Node) -> Formula:
             offsets.append(offset)
     refuse_repeats(random)
     terms, freed = expand(fixed), tuple(filter(None, expand(nominal)))
-    if response.calls("ordered"):  # the thresholds take the intercept's place, wanted or not
+    if ordered:  # the thresholds take the intercept's place, wanted or not
         own = {identity(term): term for term in ((), *freed, *terms)}
         terms = tuple(own.values())
 
@@ -202,17 +204,26 @@ def _parse(tree: Node) -> Formula:
         values = [factor for term in part.values for factor in term]
         mentions += _mentions(values, part.role, part.use)
         mentions += _mentions([group_column(factor) for factor in part.group], "group", "label")
+    plain = {part.value for part in parts if part.kind == "column" and not response.calls("cbind")}
     for node, role, _ in mentions:
-        if (
-            role != "response"
-            and parts[0].kind == "column"
-            and node.value == parts[0].value
-            and len(parts) == 1
-        ):
+        if role != "response" and node.value in plain:
             raise node.error(f"The response {node.value!r} cannot also be a predictor.")
+    if several:
+        random.append(implicit_errors(response, random))
+    alone = tuple(parse_formula(_alone(node, tree.args[1])) for node in several)
     return Formula(
-        tree.source, response, terms, tuple(offsets), tuple(random), tuple(mentions), freed
+        tree.source, response, terms, tuple(offsets), tuple(random), tuple(mentions), freed, alone
     )
+
+
+def _alone(outcome: Node, right: Node) -> str:
+    """One outcome's formula. With only one threshold, a nominal effect is an ordinary one."""
+    text = right.source[: right.end]
+    for node in reversed([] if outcome.calls("ordered") else list(right.walk())):
+        if node.calls("nominal"):
+            plain = " + ".join(arg.written for arg in node.args)
+            text = f"{text[: node.start]}({plain}){text[node.end :]}"
+    return f"{outcome.written} ~ {text[right.start :]}"
 
 
 def _mentions(nodes: list[Node], role: Role, use: Use) -> list[Mention]:

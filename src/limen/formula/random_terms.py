@@ -305,7 +305,7 @@ class Groups:
 
     def labels(self) -> tuple[str, ...]:
         if self.members is None:
-            return tuple(texts(self.levels[0])) if self.levels else ("",)
+            return tuple(texts(self.levels[0])) if self.levels else ("",) * len(self)
         columns = [texts(v[codes]) for v, codes in zip(self.levels, self.members, strict=True)]
         return tuple(map(":".join, zip(*columns, strict=True)))
 

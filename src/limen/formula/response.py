@@ -17,7 +17,7 @@ from limen.formula.syntax import Node, spell_column
 
 # (no, yes)
 _PAIRS = [("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
-RESPONSE_CALLS = ("cbind", "ordered")
+RESPONSE_CALLS = ("cbind", "ordered", "mvbind")
 MOST_CATEGORIES = 100  # more is a measurement, and each threshold is a column of the design
 _COUNT_SLACK = 1e-6  # a computed count is whole only to rounding
 _PROPORTION_SLACK = 1e-3  # in successes: R's, which allows for proportions printed to a file
@@ -31,6 +31,8 @@ class Response(NamedTuple):
 
 def response_parts(node: Node) -> tuple[list[Node], Use]:
     """The expressions that a response is made of, and how their columns are read."""
+    if node.calls("mvbind"):
+        return [response_parts(arg.bare)[0][0] for arg in node.args], "label"
     if node.calls("cbind"):
         if len(node.args) != 2:
             raise node.error("cbind() takes two counts: cbind(successes, failures).")
@@ -43,6 +45,11 @@ def response_parts(node: Node) -> tuple[list[Node], Use]:
             "The response is one yes/no column, cbind(successes, failures), or successes / trials."
         )
     return [node], "label"
+
+
+def outcome_name(node: Node) -> str:
+    """What one outcome of `mvbind()` is called."""
+    return (node.positional[0] if node.calls("ordered") else node).name
 
 
 def is_proportion(node: Node, evaluator: Evaluator | None, event: object) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -16,17 +17,20 @@ from limen.data.columns import find_columns as find_columns
 from limen.data.dates import days
 from limen.data.labels import Labels, label_text, texts
 from limen.data.sample import RandomTerm, Rows, TermRows
-from limen.errors import DataError
-from limen.families import Binomial, Family, Link, Ordered
+from limen.errors import DataError, LimenError
+from limen.families import Binomial, Family, Link, Ordered, Several
 from limen.formula.evaluate import Evaluator, Learned
 from limen.formula.factors import subject
 from limen.formula.limits import require_room
 from limen.formula.matrix import model_matrix
 from limen.formula.parse import Formula, Role
 from limen.formula.random_terms import Groups, RandomPart, group_column
+from limen.formula.response import outcome_name
+from limen.formula.several import stack_rows
 from limen.io.request import Form
 
 _NOMINAL = "nominal()"  # under which the number of its columns is learnt
+MVBIND = "mvbind()"  # under which each outcome's event and number of columns are learnt
 
 
 @dataclass(frozen=True)
@@ -94,8 +98,50 @@ class Schema:
             tuple(self.learned.levels[response.text].tolist()) if response.calls("ordered") else ()
         )
 
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        """Those of `mvbind()`; otherwise none."""
+        return tuple(outcome_name(own.response) for own in self.parsed.outcomes)
+
+    @property
+    def blocks(self) -> list[slice]:
+        """Under `mvbind()`, where each outcome's coefficients are."""
+        ends = accumulate(self.learned.transforms[MVBIND]["columns"], initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @cached_property
+    def outcomes(self) -> tuple[Schema, ...]:
+        """Under `mvbind()`, each outcome's schema by itself; otherwise none."""
+        return tuple(
+            Schema(
+                own,
+                own.response.name,
+                self.learned.transforms[MVBIND]["events"][k],
+                tuple(full[len(name) + 1 :] for full in self.coefficient_names[self.blocks[k]]),
+                self.random[:-1],
+                self.variables,
+                self.learned,
+                self.groups[:-1],
+                self.has_groups,
+            )
+            for k, (name, own) in enumerate(
+                zip(self.outcome_names, self.parsed.outcomes, strict=True)
+            )
+        )
+
+    def require_one_outcome(self, what: str = "This") -> None:
+        """Refuse `mvbind()` where an answer would be for one of its outcomes."""
+        if names := self.outcome_names:
+            raise LimenError(
+                f"{what} is for one outcome, and the model has {len(names)}. Choose one, as in "
+                f"fit.outcome({names[0]!r})."
+            )
+
     def family(self, link: Link) -> Family:
         """The family that the response asks for."""
+        if self.outcomes:
+            blocks = tuple(range(block.start, block.stop) for block in self.blocks)
+            return Several(link, (), (), tuple(own.family(link) for own in self.outcomes), blocks)
         if not self.categories:
             return Binomial(link)
         step, p = len(self.categories) - 1, len(self.coefficient_names)
@@ -116,6 +162,18 @@ class Schema:
         Values that are missing give NaN. Columns that serve only as groups, times or
         coordinates may be absent, since population averages do not need them.
         """
+        self.require_one_outcome()
+        return self._encode(newdata)
+
+    def encode_outcomes(
+        self, newdata: pd.DataFrame, chosen: tuple[Ints, Ints] | None = None
+    ) -> Rows:
+        """Under `mvbind()`, each row's outcomes in turn, or `chosen` rows and their outcomes."""
+        count = len(self.outcomes)
+        unit, outcome = chosen or np.divmod(np.arange(len(newdata) * count), count)
+        return stack_rows(self._encode(newdata), self.blocks, unit, outcome)
+
+    def _encode(self, newdata: pd.DataFrame) -> Rows:
         formula = self.parsed
         evaluator = Evaluator(self.read(newdata), len(newdata), self.learned)
         return make_rows(
@@ -138,20 +196,35 @@ class Schema:
 def make_rows(
     formula: Formula, evaluator: Evaluator, code_groups: Callable[[int, RandomPart], Ints]
 ) -> tuple[Rows, list[tuple[str, ...]]]:
-    """The right side of a formula, with the names of its fixed columns and each term's effects."""
-    fixed, coefficient_names = model_matrix(formula.fixed, evaluator)
-    if formula.response.calls("ordered"):
-        fixed, coefficient_names = _with_thresholds(formula, evaluator, fixed, coefficient_names)
+    """The right side of a formula, with the names of its fixed columns and each term's effects.
+
+    Under `mvbind()` the rows are wide: see `formula.several`.
+    """
+    fixed, coefficient_names = _fixed(formula, evaluator)
     offset = np.zeros(evaluator.n_rows)
     for node in formula.offsets:
         offset += evaluator.numbers(node)
     terms, names = [], [coefficient_names]
-    for i, part in enumerate(formula.random):
+    for i, part in enumerate(formula.random[:-1] if formula.outcomes else formula.random):
         values, effects = part.matrix(evaluator)
         codes = code_groups(i, part) if part.group else np.zeros(evaluator.n_rows, dtype=np.int64)
         terms.append(TermRows(codes, values))
         names.append(effects)
+    if formula.outcomes:
+        terms.append(TermRows(np.arange(len(offset)), np.zeros((len(offset), 1))))
+        names.append(("outcome", *(outcome_name(own.response) for own in formula.outcomes)))
     return Rows(fixed, offset, tuple(terms)), names
+
+
+def _fixed(formula: Formula, evaluator: Evaluator) -> tuple[Floats, tuple[str, ...]]:
+    if not formula.outcomes:
+        fixed, names = model_matrix(formula.fixed, evaluator)
+        ordered = formula.response.calls("ordered")
+        return _with_thresholds(formula, evaluator, fixed, names) if ordered else (fixed, names)
+    blocks = {outcome_name(own.response): _fixed(own, evaluator) for own in formula.outcomes}
+    evaluator.learned.transforms[MVBIND]["columns"] = [len(own) for _, own in blocks.values()]
+    names = tuple(f"{outcome}:{name}" for outcome, (_, own) in blocks.items() for name in own)
+    return np.hstack([block for block, _ in blocks.values()]), names
 
 
 def _with_thresholds(
