@@ -176,7 +176,8 @@ def fit_design(
     )
     terms = with_distribution(make_terms(schema.random), distribution)
     problem = Problem.of(rescaled(sample), family, terms, learn=True)
-    if sample.sampling and terms and not (Clusters.of(sample) and Hierarchy.find(problem)):
+    plain = terms and problem.errors is None  # correlated errors nest, or say why they cannot
+    if sample.sampling and plain and not (Clusters.of(sample) and Hierarchy.find(problem)):
         raise LimenError(
             "Sampling weights need a single factor with up to three effects, nested factors, or "
             f"series within groups, not {' and '.join(term.label for term in terms)}. Simplify "

@@ -173,10 +173,11 @@ def count_levels(problem: Problem, t: int, nodes: bool = False) -> float:
     """How many independent groups a term has, or how many nodes; copies included."""
     sample = problem.sample
     own = problem.nodes(t).of_row if nodes else sample.rows.terms[t].codes
-    if sample.cluster_weights is None or sample.sampling:
+    counts = [w for w in (sample.cluster_weights, sample.inner_weights.get(t)) if w is not None]
+    if not counts or sample.sampling:
         return float(own.max() + 1)
     copies = np.zeros(own.max() + 1)
-    copies[own] = sample.cluster_weights
+    copies[own] = np.prod(counts, axis=0)
     return float(copies.sum())
 
 

@@ -21,9 +21,44 @@ from limen.families.outcome_loops import LOWER, UPPER, WIDTH_TERM
 _WELL_OBSERVED = 10  # rows in a category, for its thresholds to be a fair start for larger data
 
 
-@dataclass(frozen=True)
-class Ordered(Family):
+class Categorical(Family):
     """A sample's `successes` are the number of thresholds passed: its category, from 0."""
+
+    def highest(self, sample: Sample, index: Ints) -> Ints | int:
+        """The last category of these rows' outcome."""
+        return self.n_thresholds
+
+    def informative_rows(self, sample: Sample) -> Rows:
+        source, sign, _, k = self.outcomes(sample, np.arange(len(sample)))
+        real = sign != WIDTH_TERM
+        return self.at_threshold(sample.rows[source[real]], 0 if k is None else k[real])
+
+    def outcomes(self, sample: Sample, index: Ints) -> Signs:
+        """An end category is a yes/no outcome at one threshold. One between two thresholds takes
+        three rows: at the one that it passed, at the next, and for the width between them."""
+        category = sample.successes[index].astype(np.int64)
+        inside = (category > 0) & (category < self.highest(sample, index))
+        sign = np.where(inside, UPPER, np.where(category > 0, 1.0, -1.0))
+        row = np.repeat(np.arange(len(index)), 1 + 2 * inside)
+        sign, k = sign[row], np.maximum(category - 1, 0)[row]
+        first = np.flatnonzero(inside) + 2 * np.arange(inside.sum())
+        sign[first + 1], sign[first + 2] = LOWER, WIDTH_TERM
+        k[first + 1] += 1
+        return Signs(index[row], sign, 1.0, k)
+
+    def varies_within(self, sample: Sample, groups: Ints) -> bool:
+        return len(distinct(groups, sample.successes)[0]) > len(distinct(groups)[0])
+
+    def observe(self, liability: Floats, rows: Rows, coefficients: Floats) -> Ints:
+        passed = (liability > 0).astype(np.int64)
+        for beyond in np.cumsum(self.widths(rows.fixed, coefficients), axis=1).T:
+            passed += liability > beyond
+        return passed
+
+
+@dataclass(frozen=True)
+class Ordered(Categorical):
+    """One outcome, with its categories from the lowest up."""
 
     categories: tuple[str, ...]
     nominal: tuple[int, ...] = ()  # each nominal covariate's column at the first threshold
@@ -49,28 +84,6 @@ class Ordered(Family):
         k, row = np.divmod(np.arange(self.n_thresholds * len(rows)), max(len(rows), 1))
         return self.at_threshold(rows[row], k)
 
-    def informative_rows(self, sample: Sample) -> Rows:
-        source, sign, _, k = self.outcomes(sample, np.arange(len(sample)))
-        real = sign != WIDTH_TERM
-        return self.at_threshold(sample.rows[source[real]], 0 if k is None else k[real])
-
-    def highest(self, sample: Sample, index: Ints) -> Ints | int:
-        """The last category of these rows' outcome."""
-        return self.n_thresholds
-
-    def outcomes(self, sample: Sample, index: Ints) -> Signs:
-        """An end category is a yes/no outcome at one threshold. One between two thresholds takes
-        three rows: at the one that it passed, at the next, and for the width between them."""
-        category = sample.successes[index].astype(np.int64)
-        inside = (category > 0) & (category < self.highest(sample, index))
-        sign = np.where(inside, UPPER, np.where(category > 0, 1.0, -1.0))
-        row = np.repeat(np.arange(len(index)), 1 + 2 * inside)
-        sign, k = sign[row], np.maximum(category - 1, 0)[row]
-        first = np.flatnonzero(inside) + 2 * np.arange(inside.sum())
-        sign[first + 1], sign[first + 2] = LOWER, WIDTH_TERM
-        k[first + 1] += 1
-        return Signs(index[row], sign, 1.0, k)
-
     def start(self, sample: Sample) -> Floats:
         counts = np.bincount(
             sample.successes.astype(int), sample.outcome_weights, len(self.categories)
@@ -88,9 +101,6 @@ class Ordered(Family):
     def is_well_observed(self, sample: Sample) -> bool:
         counts = np.bincount(sample.successes.astype(int), minlength=len(self.categories))
         return bool(counts.min() >= _WELL_OBSERVED)
-
-    def varies_within(self, sample: Sample, groups: Ints) -> bool:
-        return len(distinct(groups, sample.successes)[0]) > len(distinct(groups)[0])
 
     def separated_categories(self, sample: Sample, columns: list[int]) -> list[str]:
         """Those that are the only outcome at one end of a column; or else those that its
@@ -138,9 +148,3 @@ class Ordered(Family):
 
     def lacks_a_category(self, sample: Sample) -> bool:
         return np.count_nonzero(np.bincount(sample.successes.astype(int))) < len(self.categories)
-
-    def observe(self, liability: Floats, rows: Rows, coefficients: Floats) -> Ints:
-        passed = (liability > 0).astype(np.int64)
-        for beyond in np.cumsum(self.widths(rows.fixed, coefficients), axis=1).T:
-            passed += liability > beyond
-        return passed

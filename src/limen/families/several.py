@@ -10,28 +10,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from limen._numerics.arrays import Floats, Ints, distinct
-from limen.data.sample import Rows, Sample
+from limen._numerics import memory
+from limen._numerics.arrays import Floats, Ints, distinct, members, run_starts
+from limen.data.sample import Rows, Sample, TermRows
 from limen.families.family import Family, Signs
-from limen.families.ordered import Ordered
+from limen.families.ordered import Categorical
 
 
 @dataclass(frozen=True)
-class Several(Ordered):
+class Several(Categorical):
     """Each of the `members` has a block of the coefficients, with its own thresholds first."""
 
-    members: tuple[Family, ...] = ()
-    blocks: tuple[range, ...] = ()
+    members: tuple[Family, ...]
+    blocks: tuple[range, ...]
 
     name = "several"
-
-    @property
-    def n_thresholds(self) -> int:
-        return 0
-
-    @property
-    def threshold_columns(self) -> tuple[int, ...]:
-        return ()
 
     def _ordered(self, fixed: Floats) -> Iterator[tuple[Family, Ints, slice]]:
         """Each ordered outcome, with the rows that stand at its first threshold and its block."""
@@ -62,6 +55,13 @@ class Several(Ordered):
             fixed[index, block] = member.at_threshold(_within(rows[index], block), k[index]).fixed
         return replace(rows, fixed=fixed)
 
+    def at_every_threshold(self, rows: Rows) -> Rows:
+        counts = np.ones(len(rows), dtype=np.int64)
+        for member, index, _ in self._ordered(rows.fixed):
+            counts[index] = member.n_thresholds
+        k, row = np.nonzero(np.arange(counts.max(initial=1))[:, None] < counts)
+        return self.at_threshold(rows[row], k)
+
     def start(self, sample: Sample) -> Floats:
         coefficients = np.zeros(sample.rows.fixed.shape[1])
         for member, _, block, own in self._samples(sample):
@@ -78,6 +78,23 @@ class Several(Ordered):
     def is_well_observed(self, sample: Sample) -> bool:
         seen = len(distinct(sample.rows.terms[-1].values[:, 0])[0]) == len(self.members)
         return seen and all(m.is_well_observed(own) for m, _, _, own in self._samples(sample))
+
+    def lacks_a_category(self, sample: Sample) -> bool:
+        return any(member.lacks_a_category(own) for member, _, _, own in self._samples(sample))
+
+    def without_row_weights(self, sample: Sample) -> Sample:
+        """Each copy of a unit within a cluster becomes a unit."""
+        *others, errors = sample.rows.terms
+        if (counts := sample.inner_weights.get(len(others))) is None or sample.sampling:
+            return sample
+        size = 8 * counts.sum() * (3 * sample.rows.fixed.shape[1] + 24)
+        memory.require(size, "A row for every counted outcome", 'Use kind="cluster" to bootstrap.')
+        starts = run_starts(errors.codes)
+        copies = np.repeat(np.arange(len(starts) - 1), counts[starts[:-1]].astype(np.int64))
+        source, unit = members(starts, copies)
+        written = sample.subset(source)
+        terms = *written.rows.terms[:-1], TermRows(unit, errors.values[source])
+        return replace(written, rows=replace(written.rows, terms=terms), inner_weights={})
 
     def varies_within(self, sample: Sample, groups: Ints) -> bool:
         return super().varies_within(

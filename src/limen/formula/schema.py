@@ -141,7 +141,7 @@ class Schema:
         """The family that the response asks for."""
         if self.outcomes:
             blocks = tuple(range(block.start, block.stop) for block in self.blocks)
-            return Several(link, (), (), tuple(own.family(link) for own in self.outcomes), blocks)
+            return Several(link, tuple(own.family(link) for own in self.outcomes), blocks)
         if not self.categories:
             return Binomial(link)
         step, p = len(self.categories) - 1, len(self.coefficient_names)
