@@ -1,18 +1,37 @@
-"""The dense solver: the covariance of every pair of sites, with no approximation."""
+"""The dense solver: the covariance of every pair of sites, with no approximation.
+
+Sites that no chain of groups links are independent, so the covariance is block diagonal. Blocks of
+one size are stacked, and factored together.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import blas, lapack
+from scipy.sparse.csgraph import connected_components
 
 from limen._numerics import memory
-from limen._numerics.arrays import Floats
-from limen.data.sample import TermRows
+from limen._numerics.arrays import Floats, Ints, distinct, run_starts
 from limen.integration.problem import Problem
 from limen.integration.propagation.fixed_point import Conditional, Solver
 from limen.integration.propagation.sites import Sites
+
+
+def independent_blocks(sites: Sites) -> list[Ints]:
+    """For each size of block, the sites of each block of that size as a row."""
+    n = len(sites)
+    leaders = np.concatenate([first[own] for first, own in (distinct(r.codes) for r in sites.rows)])
+    links = sparse.coo_array(
+        (np.ones(len(leaders)), (np.arange(len(leaders)) % n, leaders)), (n, n)
+    )
+    block = connected_components(links, directed=False)[1]
+    size = np.bincount(block)[block]
+    order = np.lexsort([block, size])
+    return [own.reshape(-1, size[own[0]]) for own in np.split(order, run_starts(size[order])[1:-1])]
 
 
 @dataclass(frozen=True)
@@ -27,89 +46,137 @@ class _Prior:
 class Dense(Solver):
     name = "dense solver"
 
-    def __init__(self, problem: Problem, sites: Sites) -> None:
-        need = 8 * len(sites) ** 2 * (10 + 8 * len(problem.random))
+    def __init__(self, problem: Problem, sites: Sites, blocks: list[Ints]) -> None:
+        need = 8 * sum(own.size * own.shape[1] for own in blocks) * (10 + 8 * len(problem.random))
         memory.require(need, f"The dense solver on {len(sites):,} sites", 'Use solver="auto".')
-        self.random, self.sites = problem.random, sites
-        self.together = [rows.codes[:, None] == rows.codes for rows in sites.rows]
-        self.distances = [
-            working.term.distance(TermRows(rows.codes[:, None], rows.values[:, None]), rows)
-            for working, rows in zip(self.random, sites.rows, strict=True)
-        ]
-        self._last: tuple[bytes, list[_Prior], Floats] | None = None
+        self.stacks = [_Stack(problem, sites, index) for index in blocks]
+        self.place = np.argsort(np.concatenate([index.ravel() for index in blocks]))
 
     def condition(self, theta: Floats, precision: Floats, natural_mean: Floats) -> Conditional:
+        parts = [
+            _StackConditional(own, theta, precision[own.index], natural_mean[own.index])
+            for own in self.stacks
+        ]
+        return _DenseConditional(self.place, parts)
+
+
+class _Stack:
+    """Blocks of one size. Every array's first axis runs over them."""
+
+    def __init__(self, problem: Problem, sites: Sites, index: Ints) -> None:
+        self.random, self.index = problem.random, index
+        self.whitened = [design[index] for design in sites.whitened]
+        pairs = [(rows[index[:, :, None]], rows[index[:, None]]) for rows in sites.rows]
+        self.together = [one.codes == other.codes for one, other in pairs]
+        self.distances = [t.distance(*pair) for t, pair in zip(problem.terms, pairs, strict=True)]
+        self._last: tuple[bytes, list[_Prior], Floats] | None = None
+
+    def priors(self, theta: Floats) -> tuple[list[_Prior], Floats]:
+        """Each term's, and the covariance of their sum."""
         key, last = theta[self.random[0].first :].tobytes(), self._last
         if last is None or last[0] != key:
             priors = [self._prior(t, theta) for t in range(len(self.random))]
-            parts = (np.einsum("ia,ja->ij", p.loading, p.loading) * p.correlation for p in priors)
+            parts = (
+                np.einsum("uia,uja->uij", p.loading, p.loading) * p.correlation for p in priors
+            )
             last = self._last = key, priors, sum(parts, np.zeros(1))
-        return _DenseConditional(self, last[1], last[2], precision, natural_mean)
+        return last[1:]
 
     def _prior(self, t: int, theta: Floats) -> _Prior:
         working, together = self.random[t], self.together[t]
-        loading = self.sites.whitened[t] @ working.factor(theta)
+        loading = self.whitened[t] @ working.factor(theta)
         correlation, *slopes = working.correlation(theta, self.distances[t])[
             : 1 + len(working.decay)
         ]
         return _Prior(loading, correlation * together, [slope * together for slope in slopes])
 
 
-class _DenseConditional(Conditional):
-    def __init__(
-        self,
-        solver: Dense,
-        priors: list[_Prior],
-        prior: Floats,
-        precision: Floats,
-        natural_mean: Floats,
-    ) -> None:
-        # I + W^(1/2) K W^(1/2) has eigenvalues of at least one, however close the sites are.
-        root = np.sqrt(precision)
-        scale = np.outer(root, root)
-        scaled = prior * scale
-        factor, failed = lapack.dpotrf((scaled + np.eye(len(root))).T, lower=1, overwrite_a=1)
+def _invert(matrices: Floats) -> tuple[Floats, float]:
+    """The inverses of positive definite matrices, and half the log of their determinants."""
+    if len(matrices) > matrices.shape[1]:  # many small ones, for which a loop costs the most
+        half_logdet = np.log(np.einsum("uii->ui", np.linalg.cholesky(matrices))).sum()
+        return np.linalg.inv(matrices), half_logdet
+    half_logdet = 0.0
+    for matrix in matrices:
+        factor, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
         if failed:
             raise np.linalg.LinAlgError("The sites' covariance is not positive definite.")
-        half_logdet = np.log(np.diag(factor)).sum()
-        inverse = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
-        inverse = inverse + inverse.T
-        inverse.flat[:: len(root) + 1] *= 0.5
-        self.solver, self.priors, self.projector = solver, priors, inverse * scale
-        self.variance = np.einsum("ij,ij->i", inverse, scaled) / precision
+        half_logdet += np.log(np.diag(factor)).sum()
+        triangle = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
+        matrix[:] = triangle + triangle.T
+    np.einsum("uii->ui", matrices)[:] *= 0.5
+    return matrices, half_logdet
+
+
+class _StackConditional:
+    def __init__(
+        self, stack: _Stack, theta: Floats, precision: Floats, natural_mean: Floats
+    ) -> None:
+        self.stack, (self.priors, prior) = stack, stack.priors(theta)
+        # I + W^(1/2) K W^(1/2) has eigenvalues of at least one, however close the sites are.
+        root = np.sqrt(precision)
+        scale = root[:, :, None] * root[:, None]
+        scaled = prior * scale
+        inverse, half_logdet = _invert(scaled + np.eye(root.shape[1]))
+        self.projector = inverse * scale
+        self.variance = np.einsum("uij,uij->ui", inverse, scaled) / precision
         self.between = np.divide(inverse, -scale, out=inverse)
-        np.fill_diagonal(self.between, 0.0)
-        self.mean = np.einsum("ij,j->i", self.between, natural_mean) + self.variance * natural_mean
+        np.einsum("uii->ui", self.between)[:] = 0.0
+        self.mean = np.einsum("uij,uj->ui", self.between, natural_mean)
+        self.mean += self.variance * natural_mean
         self.residual = natural_mean - precision * self.mean
-        self.value = 0.5 * natural_mean @ self.mean - half_logdet
+        self.value = 0.5 * np.einsum("ui,ui", natural_mean, self.mean) - half_logdet
 
     def gradient(self) -> Floats:
-        excess = np.outer(self.residual, self.residual) - self.projector
+        excess = self.residual[:, :, None] * self.residual[:, None] - self.projector
         parts = []
         for working, design, prior in zip(
-            self.solver.random, self.solver.sites.whitened, self.priors, strict=True
+            self.stack.random, self.stack.whitened, self.priors, strict=True
         ):
-            product = np.einsum("ij,ij,jb->ib", excess, prior.correlation, prior.loading)
-            parts.append((design.T @ product)[working.row, working.column])
+            product = np.einsum("uij,uij,ujb->uib", excess, prior.correlation, prior.loading)
+            parts.append(np.einsum("uia,uib->ab", design, product)[working.row, working.column])
             for slope in prior.slopes:
-                product = np.einsum("ij,ij,jb->ib", excess, slope, prior.loading)
+                product = np.einsum("uij,uij,ujb->uib", excess, slope, prior.loading)
                 parts.append([0.5 * (prior.loading * product).sum()])
         return np.concatenate(parts)
+
+    def couple(self, power: int, columns: Floats) -> Floats:
+        matrix, columns = self.between, columns[self.stack.index]
+        for _ in range(power - 1):
+            matrix = matrix * self.between
+        if len(matrix) > 1:
+            return matrix @ columns
+        # SciPy's threads are the ones already awake.
+        return blas.dgemm(1.0, matrix[0].T, columns[0])[None]
+
+    def term_mean(self, t: int) -> Floats:
+        prior = self.priors[t]
+        weighted = prior.loading * self.residual[..., None]
+        return (prior.loading * np.einsum("uij,ujb->uib", prior.correlation, weighted)).sum(axis=2)
+
+
+class _DenseConditional(Conditional):
+    def __init__(self, place: Ints, parts: list[_StackConditional]) -> None:
+        self.place, self.parts, self.value = place, parts, sum(part.value for part in parts)
+        self.mean = self._by_site(part.mean for part in parts)
+        self.variance = self._by_site(part.variance for part in parts)
+
+    def _by_site(self, stacked: Iterable[Floats]) -> Floats:
+        return np.concatenate([own.reshape(-1, *own.shape[2:]) for own in stacked])[self.place]
+
+    def gradient(self) -> Floats:
+        return np.sum([part.gradient() for part in self.parts], axis=0)
 
     def apply(self, columns: Floats) -> Floats:
         return self.couple(1, columns) + self.variance[:, None] * columns
 
     def couple(self, power: int, columns: Floats) -> Floats:
-        matrix = self.between
-        for _ in range(power - 1):
-            matrix = matrix * self.between
-        return blas.dgemm(1.0, matrix.T, columns)  # SciPy's threads are the ones already awake
+        return self._by_site(part.couple(power, columns) for part in self.parts)
 
     def lighten(self) -> Conditional:
-        del self.priors, self.projector
+        for part in self.parts:
+            del part.priors, part.projector
         return self
 
     def term_mean(self, t: int) -> Floats:
-        prior = self.priors[t]
-        product = np.einsum("ij,jb->ib", prior.correlation, prior.loading * self.residual[:, None])
-        return (prior.loading * product).sum(axis=1)
+        return self._by_site(part.term_mean(t) for part in self.parts)

@@ -11,7 +11,7 @@ from limen._numerics.arrays import Floats, Ints
 from limen.errors import LimenError
 from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.problem import Problem
-from limen.integration.propagation.dense import Dense
+from limen.integration.propagation.dense import Dense, independent_blocks
 from limen.integration.propagation.fixed_point import Solver, State, matching, propagate
 from limen.integration.propagation.latent import Latent
 from limen.integration.propagation.linearised import Sensitivity, linearise
@@ -19,6 +19,7 @@ from limen.integration.propagation.sites import Sites
 from limen.posterior import GaussianPosterior
 
 LARGEST_DENSE_FIELD = 1_000  # sites; a dense sweep costs their cube
+_DENSE_PARTNERS = 30  # in a typical site's block; as many as a sparse field's neighbours
 _STEP = 1e-3  # for finite differences of the posterior
 # Empirical accuracies. Small models can afford the finer tolerance, in standard errors.
 _FEW_SITES, _FINE_TOLERANCE, _TOLERANCE = 500, 0.01, 0.1
@@ -40,11 +41,13 @@ class Propagation(Integrator):
             "Use fewer columns.",
         )
         spatial = any(not (term.independent_nodes or term.markov) for term in problem.terms)
+        dense = solver == "dense" or (solver == "auto" and spatial)
+        blocks = independent_blocks(self.sites) if dense else []
+        pairs = sum(index.size * index.shape[1] for index in blocks)
+        most = max(LARGEST_DENSE_FIELD**2, _DENSE_PARTNERS * len(self.sites))
         self.solver: Solver
-        if solver == "dense" or (
-            solver == "auto" and spatial and len(self.sites) <= LARGEST_DENSE_FIELD
-        ):
-            self.solver = Dense(problem, self.sites)
+        if dense and (solver == "dense" or pairs <= most):
+            self.solver = Dense(problem, self.sites, blocks)
         else:
             self.solver = Latent(problem, self.sites, solver)
         self.tolerance = _FINE_TOLERANCE if len(self.sites) <= _FEW_SITES else _TOLERANCE
