@@ -245,7 +245,7 @@ def _aliasing(model: Model, sample: Sample) -> list[str]:
     names, reasons = model.schema.coefficient_names, []
     if not model.aliased:
         return []
-    size = np.abs(sample.rows.fixed).max(axis=0)
+    size = np.abs(model.family.informative_rows(sample).fixed).max(axis=0)
     for j, column in zip(model.aliased, model.null.T, strict=True):
         others = [names[k] for k in range(j) if abs(column[k]) * size[k] > 1e-7 * size[j]]
         reason = f"is collinear with {', '.join(others)}" if size[j] else "is zero in every row"

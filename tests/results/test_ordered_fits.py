@@ -286,6 +286,13 @@ def test_a_penalty_gives_a_separated_category_an_estimate():
     assert fit.converged and 0.9 < fit.predict({"z": [True]})[0, 3] < 1
 
 
+def test_a_nominal_effect_aliases_a_common_one():
+    with pytest.warns(limen.LimenWarning, match=r"treated\[3\|4\] is collinear with z"):
+        fit = limen.fit("ordered(y) ~ z + nominal(treated)", DATA.assign(z=DATA.treated))
+    known = ~np.isnan(fit.predict({"z": [0], "treated": [1]}))
+    assert not known.any() and np.isfinite(fit.predict()).all()
+
+
 def test_an_empty_category_is_dropped_with_a_warning():
     with pytest.warns(limen.LimenWarning, match="y = '7'"):
         fit = limen.fit("ordered(y, levels=[1, 2, 7, 3, 4]) ~ x", DATA)
@@ -297,6 +304,9 @@ def test_the_commands_have_a_row_for_each_category(tmp_path, monkeypatch, capsys
     DATA.to_csv("old.csv", index=False)
     Path("new.csv").write_text("x,treated\n0.5,1\n-1,0\n")
     fit = limen.fit(FORMULA, DATA)
+    np.testing.assert_allclose(
+        fit.overview["typical_probability"], fit.predict(target="typical").mean(axis=0)
+    )
     assert main(["fit", "old.csv", FORMULA]) == 0
     assert "contrast  category" in capsys.readouterr().out
     assert main(["fit", "old.csv", FORMULA, "--save", "m.limen", "--json"]) == 0

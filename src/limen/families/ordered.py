@@ -147,4 +147,4 @@ class Ordered(Categorical):
         return replace(sample.subset(copies), weights=None)
 
     def lacks_a_category(self, sample: Sample) -> bool:
-        return np.count_nonzero(np.bincount(sample.successes.astype(int))) < len(self.categories)
+        return not np.bincount(sample.successes.astype(int), minlength=len(self.categories)).all()

@@ -179,7 +179,8 @@ def averages(
         p, q, slopes = slopes[0], -slopes[0], slopes[1:]
     if not gradient:
         return Averages(whole.average(p), whole.average(q), np.empty(0), np.empty(0), {})
-    first, second, others = whole.average(slopes[0]), whole.average(slopes[1]), {}
+    first, second = whole.average(slopes[0]), whole.average(slopes[1])
+    others: dict[int, Floats] = {}
     # The rows stand at the first threshold, so their columns move to the event's own.
     moves = {0: -first, k: first} if k else {}
     if event.is_between:

@@ -9,7 +9,12 @@ import numpy as np
 from limen._numerics.arrays import Floats
 from limen.formula import Rows, Sample
 from limen.model import prediction
-from limen.model.association import chances_of_passing, cluster_levels, within_clusters
+from limen.model.association import (
+    chances_of_passing,
+    cluster_levels,
+    threshold_predictors,
+    within_clusters,
+)
 from limen.model.events import events
 from limen.model.specification import Model
 
@@ -63,22 +68,20 @@ def summarise_rows(model: Model, parameters: Floats, rows: Rows, weights: Floats
     for start in range(0, len(rows), _CHUNK):
         part, w = rows[start : start + _CHUNK], weights[start : start + _CHUNK]
         mixture = prediction.random_part(model, part, "population", [], None)
-        at_zero = prediction.random_part(model, part, "typical", [], None)
+        passing = (w * model.link.cdf(threshold_predictors(model, parameters, part))).sum(axis=1)
+        typical += -np.diff([w.sum(), *passing, 0.0])[-len(each) :]
         for k, event in enumerate(each):
             found = prediction.averages(model, parameters, part, mixture, True, event=event)
             population[k] += (w * found.p).sum()
-            typical[k] += (
-                w * prediction.probability(model, parameters, part, at_zero, event)
-            ).sum()
             gradient[k] += found.gradient(part, w, len(parameters))
         for total, term, own in zip(moments, model.terms, part.terms, strict=True):
             design = term.design(own)
             total += np.einsum("na,nb->ab", design * w[:, None], design)
-    own = slice(None) if each[0].labels else 0
+    kept = slice(None) if each[0].labels else 0
     return {
-        "population": population[own].tolist(),
-        "typical": typical[own].tolist(),
-        "probability_gradient": gradient[own].tolist(),
+        "population": population[kept].tolist(),
+        "typical": typical[kept].tolist(),
+        "probability_gradient": gradient[kept].tolist(),
         "effect_moments": [moment.tolist() for moment in moments],
     }
 
