@@ -23,6 +23,7 @@ from limen.families import Link, get_link
 from limen.formula import Design
 from limen.formula.sampling import ways
 from limen.formula.standardised import standardised_effects
+from limen.formula.structures import structure_files, structure_names
 from limen.integration.clusters import Clusters, rescaled
 from limen.integration.hierarchy import Hierarchy
 from limen.integration.problem import Problem
@@ -41,6 +42,7 @@ def fit(
     data: Any,
     link: str = "probit",
     *,
+    structure: Any = None,
     distribution: str = "normal",
     event: object = None,
     weights: Any = None,
@@ -65,6 +67,8 @@ def fit(
     data : data frame or path
         pandas, polars or Arrow; or a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file.
     link : {"probit", "logit", "cloglog"}
+    structure : dict, optional
+        For each term of known structure, by its column, what relates the labels.
     distribution : {"normal", "t", "skew", "mixture", "nonparametric"}
         Of a random intercept that is the only random term: Student t, skew-normal, two normals
         or mass points. Population results then average over it.
@@ -130,13 +134,13 @@ def fit(
         "strata": strata,
     }
     with status.showing(progress):
-        design = read_design(formula, data, **reading)
+        design = read_design(formula, data, structure=structure, **reading)
         if prior is not None:
             effects = standardised_effects(design, design.schema.family(chosen))
             settings = Settings(method, solver, Penalty(prior, effects))
         vcov = vcov or usual_covariance(design.sample)
         given = {**reading, "distribution": distribution, "vcov": vcov, "method": method}
-        given |= {"solver": solver, "penalty": prior}
+        given |= {"solver": solver, "penalty": prior, "structure": structure_names(structure)}
         options = {
             name: recorded(value)
             for name, value in given.items()
@@ -149,7 +153,11 @@ def fit(
         warn(result.notes[0])
     if not result.converged:
         warn("The optimiser did not converge. Do not rely on this fit; try a simpler model.")
-    return replace(result, sources=source_paths(data))
+    return replace(
+        result,
+        sources=source_paths(data),
+        structure_paths=tuple(structure_files(structure).values()),
+    )
 
 
 def usual_covariance(sample: Sample) -> str:

@@ -27,6 +27,13 @@ def add_parser(commands: Any) -> None:
         metavar="NAME",
         help="of a lone random intercept: normal (the default), t, skew, mixture or nonparametric",
     )
+    add(
+        "--structure",
+        action="append",
+        default=[],
+        metavar="COLUMN=FILE",
+        help="what relates a column's labels, such as county=neighbors.csv; repeat it for each",
+    )
     add("--event", metavar="VALUE", help="the response value that counts as 1")
     add("--weights", metavar="COLUMN", help="weights of the rows")
     add("--cluster-weights", metavar="COLUMN", help="weights of the outermost clusters")
@@ -79,9 +86,12 @@ def run(arguments: argparse.Namespace) -> None:
     from limen.fitting import fit
     from limen.io import check_output
 
+    structure = dict(given.partition("=")[::2] for given in arguments.structure)
+    if len(structure) < len(arguments.structure) or not all(structure.values()):
+        raise LimenError("Write --structure COLUMN=FILE, once for each column.")
     outputs = [path for path in (arguments.save, arguments.report) if path is not None]
     for path in outputs:
-        check_output(path, inputs=[arguments.data])
+        check_output(path, inputs=[arguments.data, *structure.values()])
     if len({os.path.realpath(os.path.expanduser(path)) for path in outputs}) < len(outputs):
         raise LimenError("--save and --report name the same file. Give each its own.")
     for extra, output in (("save_groups", "save"), ("report_labels", "report")):
@@ -100,6 +110,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.formula,
         arguments.data,
         arguments.link,
+        structure=structure,
         distribution=arguments.distribution,
         **options,
     )

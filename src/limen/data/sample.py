@@ -6,11 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from limen._numerics.arrays import Bools, Floats, Ints
 
 UNKNOWN_GROUP = -1
 SCALINGS = ("size", "effective", "none")
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """What `structure=` gave for a column: every label, and numeric arrays that relate them."""
+
+    labels: NDArray[Any]
+    arrays: dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class RandomTerm:
     effects: tuple[str, ...] = ()  # names of the columns of `TermRows.values`, then of any slots
     correlated: bool = True
     options: tuple[tuple[str, Any], ...] = ()
+    structure: Structure | None = field(default=None, compare=False, repr=False)
 
     def option(self, name: str) -> Any:
         """The value of an option; None if its kind has no such option."""

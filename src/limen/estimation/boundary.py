@@ -102,6 +102,8 @@ def describe(problem: Problem, theta: Floats, held: Bools) -> list[str]:
         elif held[working.entries].any():
             what = f"correlation is {values[-1]:+.0f}" if q == 2 else "effects are linearly related"
             notes.append(f"In {term.label} the estimated {what}, on the boundary.")
+        elif term.structured:
+            notes += [term.on_boundary(values)] * bool(held[working.span].any())
         else:
             own = zip(working.decay_positions.items(), term.parameters[q:], strict=False)
             notes += [_of_decay(working, theta, j, d, p.kind) for (j, d), p in own if held[j]]

@@ -29,6 +29,7 @@ from limen.formula.response import (
 from limen.formula.sampling import primary_units, ways, weights_by_level
 from limen.formula.schema import MVBIND, Schema, describe_variables, make_rows
 from limen.formula.several import require_pairs, stack, unit_sample
+from limen.formula.structures import learn_structures
 from limen.formula.syntax import Node
 
 # Columns outside the formula are copied up to this many cells: 16 MB, a few milliseconds.
@@ -138,6 +139,7 @@ def build_design(
     weight_scaling: str = "size",
     cluster: Any = None,
     strata: Any = None,
+    structure: Any = None,
     response: bool | None = True,
 ) -> Design:
     """Apply a formula to a frame.
@@ -153,7 +155,7 @@ def build_design(
     weight_type : {"frequency", "sampling"}, optional
         Whether the weights count copies, or are inverse probabilities of selection. Beside a
         proportion, `weights` are its trials, and need no type.
-    weight_scaling, cluster, strata : optional
+    weight_scaling, cluster, strata, structure : optional
         As for `limen.fit`.
     response : bool or None
         If false, the response is not read, and the successes are NaN. If None, it is read if the
@@ -235,6 +237,7 @@ def build_design(
         evaluator = replace(evaluator, copies=None if copies is None else copies[tried])
         read = Response(read.successes[tried], read.trials[tried])
 
+    learn_structures(parsed.random, evaluator, structure)
     schema, rows = _train(parsed, evaluator, read.event)
     held = {name: _held(name, v, len(data), schema, rows) for name, v in evaluator.columns.items()}
     kept_weights = {key: values[keep] for key, (_, values) in named.items()}
@@ -362,7 +365,7 @@ def _train(formula: Formula, evaluator: Evaluator, event: str | None) -> tuple[S
     schema = Schema(
         formula, response, event, names, random, variables, evaluator.learned, tuple(groups)
     )
-    return schema, rows
+    return schema.with_structures(), rows
 
 
 def _held(name: str, values: Column, n_input: int, schema: Schema, rows: Rows) -> Column:

@@ -16,6 +16,7 @@ from limen._numerics.arrays import Floats, Ints
 from limen.data.columns import Column, Use
 from limen.data.dates import days
 from limen.data.labels import Labels, Levels, number_distinct, read_labels, texts
+from limen.data.sample import Structure
 from limen.errors import DataError, suggestion, warn
 from limen.formula.factors import (
     FACTORS,
@@ -181,6 +182,7 @@ class Learned:
     transforms: dict[str, dict[str, Any]] = field(default_factory=dict)
     references: dict[str, int] = field(default_factory=dict)  # those given by position
     booleans: set[str] = field(default_factory=set)
+    structures: dict[str, Structure] = field(default_factory=dict)  # by their terms' labels
 
 
 @dataclass(frozen=True)

@@ -202,7 +202,7 @@ def _parse(tree: Node) -> Formula:
     mentions += _mentions(offsets, "offset", "number")
     for part in random:
         values = [factor for term in part.values for factor in term]
-        mentions += _mentions(values, part.role, part.use)
+        mentions += _mentions(values, "group" if part.role == "node" else part.role, part.use)
         mentions += _mentions([group_column(factor) for factor in part.group], "group", "label")
     plain = {part.value for part in parts if part.kind == "column" and not response.calls("cbind")}
     for node, role, _ in mentions:

@@ -16,6 +16,7 @@ from limen.errors import DataError, suggestion
 from limen.formula.evaluate import Evaluator, columns_used, plain_name
 from limen.formula.factors import FACTORS, CodedFactor
 from limen.formula.matrix import Interaction, expand, identity, model_matrix, summands, terms_of
+from limen.formula.structures import positions
 from limen.formula.syntax import Node
 from limen.terms import KINDS, make_terms
 from limen.terms.base import Role
@@ -56,12 +57,17 @@ class RandomPart:
     @property
     def use(self) -> Use:
         """How those columns are read."""
+        if self.role == "node":
+            return "label"
         return "number" if self.role in ("time", "coordinate") and not self.by_level else "any"
 
     def matrix(self, evaluator: Evaluator) -> tuple[Floats, tuple[str, ...]]:
         """The effects' covariates, the time or the coordinates, and their names."""
         if self.role == "slope":
             return model_matrix(self.values, evaluator)
+        if self.role == "node":
+            node, structure = self.values[0][0], evaluator.learned.structures.get(self.term.label)
+            return positions(node, structure, evaluator), (node.value,)
         if self.role in ("slot", "member"):
             return self._slots(evaluator)
         values = np.empty((evaluator.n_rows, len(self.values)), order="F")
@@ -203,6 +209,8 @@ def _process(call: Node) -> RandomPart:
     if syntax.options and written[1:] and written[-1].kind == "constant":  # the first option
         bare = written.pop()
         args.append(replace(bare, kind="keyword", value=syntax.options[0][0], args=(bare,)))
+    if syntax.role == "node" and (after_bar or [arg.kind for arg in written] != ["column"]):
+        raise call.error(f"{kind}() takes one column of labels and no bar, as in {kind}(id).")
     by_level = syntax.role == "time" and any(len(summands(arg)) > 1 for arg in written)
     axes = [_axis(arg, by_level, syntax.role == "slot") for arg in written]
     allowed = dict(syntax.options)

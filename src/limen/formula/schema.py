@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal
@@ -83,6 +83,9 @@ class Schema:
             for node, levels in zip(part.group, groups.levels, strict=True):
                 if levels.dtype == object:
                     worded.add(group_column(node).value)
+        for term in self.random:
+            if term.structure and term.structure.labels.dtype == object:
+                worded.add(term.effects[0])
         forms: dict[str, Form] = {}
         for name, v in self.variables.items():
             stored = v.storage == "number" or (v.storage == "label" and "group" in v.roles)
@@ -147,6 +150,12 @@ class Schema:
         step, p = len(self.categories) - 1, len(self.coefficient_names)
         nominal = range(p - step * self.learned.transforms[_NOMINAL]["columns"], p, step)
         return Ordered(link, tuple(map(label_text, self.categories)), tuple(nominal))
+
+    def with_structures(self) -> Schema:
+        """The schema whose terms carry the structures that were learned."""
+        known = self.learned.structures
+        random = tuple(replace(term, structure=known.get(term.label)) for term in self.random)
+        return replace(self, random=random) if known else self
 
     def levels(self, term: int) -> tuple[str, ...]:
         """The labels of a random term's training groups, by code. A shared term has one, ''."""

@@ -73,7 +73,7 @@ class Association(NamedTuple):
 def between_rows(model: Model, parameters: Floats, rows: Rows, others: Rows) -> Association:
     """The association of distinct outcomes, row against row."""
     eta = [threshold_predictors(model, parameters, side) for side in (rows, others)]
-    variance = [model.variance(parameters, side) for side in (rows, others)]
+    variance = [model.own_variance(parameters, side) for side in (rows, others)]
     covariance = model.covariance(parameters, rows, others)
     return _translate(model, parameters, eta, variance, covariance)
 

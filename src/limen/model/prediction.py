@@ -64,7 +64,11 @@ def check_places(
         blank = np.isnan(own.values[:, : nodes.values.shape[1]]).any(axis=1)
         if (blank := blank | (own.codes == UNKNOWN_GROUP)).any():
             notes.append(f"{blank.sum():,} of {len(rows):,} rows lack a value for {term.label}")
-        if nodes.values.shape[1] and (far := _far(term, posterior.values[t], nodes, own)):
+        if (
+            nodes.values.shape[1]
+            and not term.structured
+            and (far := _far(term, posterior.values[t], nodes, own))
+        ):
             notes.append(
                 f"{far:,} of {len(rows):,} rows are far from every fitted place or time of "
                 f"{term.label}"

@@ -161,6 +161,12 @@ class Model:
             total += self.terms[t].variance(parameters[self.spans[t]], rows.terms[t])
         return total
 
+    def own_variance(self, parameters: Floats, rows: Rows) -> Floats:
+        """The variances that go with `covariance`: a structure's nodes need not have the same."""
+        each = zip(self.terms, self.spans, rows.terms, strict=True)
+        own = (term.own_variance(parameters[span], here) for term, span, here in each)
+        return sum(own, np.zeros(len(rows)))
+
     def covariance(self, parameters: Floats, rows: Rows, others: Rows) -> Floats:
         """The covariance of the random terms' sum, row against row."""
         total = np.zeros(len(rows))
@@ -188,7 +194,7 @@ def enclosing_terms(terms: tuple[Term, ...], sample: Sample) -> tuple[tuple[int,
     if len(terms) < 2:
         return ((),) * len(terms)
     nodes = [
-        distinct(own.codes, *own.values.T)[1] if term.axes else own.codes
+        distinct(own.codes, *own.values.T)[1] if term.axes or term.structured else own.codes
         for term, own in zip(terms, rows, strict=True)
     ]
 

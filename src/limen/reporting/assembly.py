@@ -71,7 +71,7 @@ def report(
     'report.html'
     """
     require_fit(fit)
-    inputs = *fit.sources, fit.stored.path
+    inputs = *fit.sources, *fit.structure_paths, fit.stored.path
     check_output(path, inputs=inputs)
     names = None if variables is None else predictor_values.predictors(fit, variables)
     if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:

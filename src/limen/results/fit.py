@@ -120,6 +120,7 @@ class Fit:
     df: DegreesOfFreedom = NORMAL
     stored: Stored = NOTHING_STORED
     sources: tuple[str, ...] = ()  # the data's file, which no output may overwrite
+    structure_paths: tuple[str, ...] = ()  # nor these
 
     def __post_init__(self) -> None:
         for name in ("parameters", "covariance_root"):

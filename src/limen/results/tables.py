@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats
+from limen.data.labels import texts
 from limen.estimation.degrees_of_freedom import quantile, upper_tail
 from limen.model.specification import Model
 from limen.posterior import Posterior
@@ -69,9 +70,13 @@ def random_effect_table(
     tables = []
     for t, (term, nodes) in enumerate(zip(posterior.terms, posterior.nodes, strict=True)):
         order = np.lexsort([*nodes.values.T[::-1], nodes.codes])
+        if structure := term.spec.structure:  # any later nodes are auxiliary
+            order = order[: len(structure.labels)]
         mean, sd, df = (values[order].ravel() for values in (posterior.means(t), *errors[t]))
         nodes = nodes[order]
         levels = np.array(model.schema.levels(t), dtype=object)[nodes.codes]
+        if structure:
+            levels = np.array(texts(structure.labels), dtype=object)
         reach = quantile(0.95, df) * sd
         columns = [
             term.label,

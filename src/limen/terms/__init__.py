@@ -10,6 +10,7 @@ from limen.terms.distributions import make_distribution
 from limen.terms.nonnormal import takes_distribution, with_distribution
 from limen.terms.parameterisation import Parameterisation
 from limen.terms.process import Process
+from limen.terms.structured import Structured
 
 for module in ("spatial.matern", "correlated_errors"):  # a kind registers itself on import
     import_module(f"limen.terms.{module}")
@@ -20,6 +21,7 @@ __all__ = [
     "Nodes",
     "Parameterisation",
     "Process",
+    "Structured",
     "Term",
     "make_terms",
     "takes_distribution",

@@ -20,7 +20,8 @@ import numpy as np
 
 from limen._numerics.arrays import Bools, Floats, Ints
 from limen._numerics.sparse import SparseRows
-from limen.data.sample import UNKNOWN_GROUP, RandomTerm, TermRows
+from limen.data.labels import Levels
+from limen.data.sample import UNKNOWN_GROUP, RandomTerm, Structure, TermRows
 from limen.parameters import Parameter
 from limen.terms.distributions import Distribution
 from limen.terms.parameterisation import DecayParameter, Parameterisation
@@ -29,7 +30,8 @@ _STEP = 1e-5  # for central differences in working parameters, which are of orde
 
 KINDS: dict[str, type[Term]] = {}  # by their `keyword`
 # A slot is a label that every group shares. A member's label only tells it from the others.
-Role = Literal["slope", "time", "coordinate", "slot", "member"]
+# A node's label is one of a structure's.
+Role = Literal["slope", "time", "coordinate", "slot", "member", "node"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Term(ABC):
     # What engines and analyses may ask.
     independent_nodes: ClassVar[bool] = False  # then the effects may have slopes, and can be nested
     markov: ClassVar[bool] = False  # along its one axis, so that it can be filtered
+    structured: ClassVar[bool] = False  # then `structure=` relates its labels, which are one group
     is_error: ClassVar[bool] = False  # then it correlates the link's own errors, and has no effects
 
     @property
@@ -92,6 +95,15 @@ class Term(ABC):
     def of(cls, spec: RandomTerm, **state: Any) -> Term:
         """The term that a formula names, with any `state` that was saved."""
         return cls(spec, **state)
+
+    @classmethod
+    def read(cls, source: Any, column: str, labels: Levels) -> Structure:
+        """If `structured`: what the user gave for a column, whose data have these `labels`."""
+        raise NotImplementedError
+
+    def check_structure(self) -> None:
+        """If `structured`: refuse arrays from a model file that `read` could not have made."""
+        raise NotImplementedError
 
     @classmethod
     def role_in(cls, spec: RandomTerm) -> Role:
@@ -183,7 +195,7 @@ class Term(ABC):
         """Refuse values that are each in their domains, but together describe no model."""
 
     def on_boundary(self, values: Floats) -> str:
-        """What it means that a correlation of the errors is at its end."""
+        """What it means that a correlation of the errors, or a structure's share, is at its end."""
         return f"In {self.label} the correlation is on its boundary, {values[0]:.3g}."
 
     def design(self, rows: TermRows) -> Floats:
@@ -200,6 +212,10 @@ class Term(ABC):
         # Column by column: there are too few for a matrix product to pay.
         loadings = (reduce(add, map(mul, effects, column)) for column in self.root(values).T)
         return reduce(add, map(np.square, loadings))
+
+    def own_variance(self, values: Floats, rows: TermRows) -> Floats:
+        """The variance at these very nodes, where `variance` is that of a typical one."""
+        return self.variance(values, rows)
 
     def covariance(self, values: Floats, rows: TermRows, others: TermRows) -> Floats:
         """The covariance of `rows` with `others`, row against row; leading axes broadcast."""

@@ -17,6 +17,7 @@ from limen.estimation.maximum_likelihood import Settings, restore
 from limen.families import Family, get_link
 from limen.formula import Design, build_design, parse_formula, resolve_formula
 from limen.formula.evaluate import Evaluator, Learned
+from limen.formula.structures import structure_files, structure_names
 from limen.integration.clusters import rescaled
 from limen.integration.problem import Problem
 from limen.io import read_table
@@ -41,6 +42,7 @@ def from_estimates(
     link: str | None = None,
     *,
     thresholds: Any = None,
+    structure: Any = None,
     event: object = None,
     weights: Any = None,
     cluster_weights: Any = None,
@@ -70,7 +72,7 @@ def from_estimates(
         Those of an ordered outcome, unless `coefficients` has them: from the lowest up, or by name
         ("1|2", or Stata's "cut1"). They and the coefficients have the signs of R's ``clmm`` and
         Stata's ``meologit``. In a `vcov` without names they come first.
-    event, weights, cluster_weights, weight_type, weight_scaling : optional
+    structure, event, weights, cluster_weights, weight_type, weight_scaling : optional
         As for `limen.fit`.
 
     Examples
@@ -95,7 +97,7 @@ def from_estimates(
     design = build_design(
         formula, table, response=None, event=event,
         weights=weights, cluster_weights=cluster_weights, weight_type=weight_type,
-        weight_scaling=weight_scaling,
+        weight_scaling=weight_scaling, structure=structure,
     )  # fmt: skip
     if parsed.response.calls("cbind") and not design.sample.has_response:
         design = _with_trials(design, table)
@@ -130,6 +132,7 @@ def from_estimates(
         loglik, error = found.loglik, found.error
     weighting = {"weights": weights, "cluster_weights": cluster_weights, "weight_type": weight_type}
     weighting["weight_scaling"] = None if weight_scaling == "size" else weight_scaling
+    weighting["structure"] = structure_names(structure)
     info = Info(
         loglik=loglik,
         n_obs=count_observations(sample),
@@ -142,7 +145,17 @@ def from_estimates(
         options={name: recorded(value) for name, value in weighting.items() if value is not None},
         imported=True,
     )
-    return Fit(model, parameters, root, info, Settings(), design, found, sources=source_paths(data))
+    return Fit(
+        model,
+        parameters,
+        root,
+        info,
+        Settings(),
+        design,
+        found,
+        sources=source_paths(data),
+        structure_paths=tuple(structure_files(structure).values()),
+    )
 
 
 def _terms(design: Design, given: Any) -> tuple[Term, ...]:

@@ -5,6 +5,7 @@ Every index is checked on the way back, because the kernels check none.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from limen._numerics import memory
 from limen._numerics.arrays import Floats, distinct
 from limen.data.columns import Column
 from limen.data.labels import Labels
-from limen.data.sample import SCALINGS
+from limen.data.sample import SCALINGS, Structure
 from limen.errors import require_valid
 from limen.formula import Design, Sample, Schema, TermRows
 from limen.formula.design import as_frame
@@ -22,10 +23,37 @@ from limen.model.specification import Model
 from limen.posterior import GaussianPosterior, LevelPosterior, MixturePosterior, Posterior
 from limen.results.storage.archive import Archive
 from limen.results.storage.schemas import levels_from_json
+from limen.terms import make_terms
 
 _WEIGHTS = ("weights", "cluster_weights")
 _TABLE = ("lineage", "starts", "weight", "mean", "covariance")
 _GAUSSIAN = ("index", "loading", "precision", "mean")
+
+
+def pack_structures(schema: Schema, arrays: dict[str, NDArray]) -> dict[str, Any]:
+    """Add the structures' arrays, and return their entry in the manifest."""
+    entry = {}
+    for t, term in enumerate(schema.random):
+        if own := term.structure:
+            arrays.update({f"structure/{t}/{name}": array for name, array in own.arrays.items()})
+            axes = {name: array.ndim for name, array in own.arrays.items()}
+            entry[term.label] = {"labels": own.labels.tolist(), "axes": axes}
+    return entry
+
+
+def unpack_structures(entry: dict[str, Any], archive: Archive, schema: Schema) -> Schema:
+    """The schema with what `pack_structures` kept."""
+    for t, term in enumerate(make_terms(schema.random) if schema.has_groups else ()):
+        if term.structured:
+            own, arrays = entry[term.label], {}
+            for name, axes in own["axes"].items():
+                require_valid(axes in (1, 2), "a structure")
+                arrays[name] = archive.array(f"structure/{t}/{name}", "if", *[None] * axes)
+                require_valid(np.isfinite(arrays[name]).all(), "a structure")
+            structure = Structure(levels_from_json(own["labels"], 1), arrays)
+            replace(term, spec=replace(term.spec, structure=structure)).check_structure()
+            schema.learned.structures[term.label] = structure
+    return schema.with_structures()
 
 
 def pack_posterior(
@@ -94,9 +122,12 @@ def unpack_posterior(
 def _nodes(archive: Archive, model: Model, t: int) -> TermRows:
     term = model.terms[t]
     codes = archive.indices(f"nodes/{t}/codes", model.schema.n_levels(t), None)
-    width = 1 if term.is_error else len(term.axes)
+    width = 1 if term.is_error or term.structured else len(term.axes)
     values = archive.floats(f"nodes/{t}/values", len(codes), width)
     require_valid(len(codes), f"nodes/{t}")
+    if term.structured:
+        every = term.nodes(TermRows(codes[:0], values[:0])).rows
+        require_valid(np.array_equal(values, every.values), f"nodes/{t}")
     first, rank = distinct(codes, *values.T)
     ordered = not (term.independent_nodes or term.markov) or (np.diff(rank) == 1).all()
     require_valid(len(first) == len(codes) and ordered, f"the order of nodes/{t}")

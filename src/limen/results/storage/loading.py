@@ -24,7 +24,7 @@ from limen.model.specification import Model
 from limen.posterior import Posterior
 from limen.results.fit import Fit, Info, Stored
 from limen.results.storage.archive import FORMAT, MANIFEST, VERSION, Archive
-from limen.results.storage.groups_and_rows import unpack_design, unpack_posterior
+from limen.results.storage.groups_and_rows import unpack_design, unpack_posterior, unpack_structures
 from limen.results.storage.schemas import schema_from_json
 from limen.terms import make_terms, unknown_kind
 
@@ -210,6 +210,7 @@ def _groups(
 def _model(manifest: dict[str, Any], archive: Archive) -> Model:
     require_valid(isinstance(manifest["schema"], dict), "the formula")
     schema = schema_from_json(manifest["schema"], manifest["version"])
+    schema = unpack_structures(manifest.get("structures", {}), archive, schema)
     p, count = len(schema.coefficient_names), len(schema.random)
     null = archive.floats("null", p, None)
     require_valid(null.shape[1] <= p and null.any(axis=0).all(), "null")

@@ -16,7 +16,7 @@ from limen.estimation.sandwich import SandwichDegreesOfFreedom
 from limen.io import check_output, write_atomically
 from limen.results.storage.archive import FORMAT, VERSION, write_archive
 from limen.results.storage.digest import without_hashes
-from limen.results.storage.groups_and_rows import pack_design, pack_posterior
+from limen.results.storage.groups_and_rows import pack_design, pack_posterior, pack_structures
 from limen.results.storage.schemas import schema_to_json
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
 
     Unless `groups` or `data` asks for it, nothing written may be about one group, site or row.
     """
-    check_output(path, inputs=fit.sources)
+    check_output(path, inputs=(inputs := (*fit.sources, *fit.structure_paths)))
     model, root = fit.model, fit.covariance_root
     groups = groups or data
     for asked, held, what in (
@@ -58,6 +58,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         "average_limits": list(fit.average_limits),
         "overview": _without_nan(fit.overview),
         "digest": without_hashes(fit.digest),
+        "structures": pack_structures(model.schema, arrays) if groups else {},
         "posterior": None,
         "widened": None,
         "data": pack_design(fit.require_design(), arrays) if data else None,
@@ -81,7 +82,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
             arrays["widened/parameters"] = wide.parameters
             for t, moves in enumerate(wide.posterior_sensitivity):
                 arrays[f"widened/sensitivity/{t}"] = moves
-    write_atomically(path, lambda file: write_archive(file, manifest, arrays), inputs=fit.sources)
+    write_atomically(path, lambda file: write_archive(file, manifest, arrays), inputs=inputs)
 
 
 def _without_nan(value: Any) -> Any:
