@@ -16,7 +16,7 @@ def add_parser(commands: Any) -> None:
         "predict",
         help="predict from a saved model",
         description="Write the data with each row's probability and its interval. An ordered "
-        "outcome has a row for each category.",
+        "outcome has a row for each category, and mvbind() for each outcome.",
         epilog="example: limen predict model.limen patients.csv --output risks.csv",
     )
     add = parser.add_argument
@@ -63,8 +63,9 @@ def run(arguments: argparse.Namespace) -> None:
         name: getattr(arguments, name) for name in ("target", "given", "cumulative", "conf_level")
     }
     results = predictions(fit, values, **options)
-    added = ["category"] * bool(schema.categories) + _RESULTS
-    if schema.categories:  # each row's categories together
+    ordered = any(own.categories for own in schema.outcomes or [schema])
+    added = ["outcome"] * bool(schema.outcomes) + ["category"] * ordered + _RESULTS
+    if schema.outcomes or ordered:  # each row's results together
         results = results.sort_values("rowid", kind="stable")
         table = table.iloc[results["rowid"]].reset_index(drop=True)
     for name in added:

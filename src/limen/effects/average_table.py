@@ -64,9 +64,9 @@ def average_effects(fit: Fit) -> AverageEffects:
 
 def _average_slopes(fit: Fit, names: list[str]) -> pd.DataFrame:
     """`avg_slopes`, without its warnings."""
-    data, target = AnalysisData.of(fit, None), Target.of(fit, "population", None)
+    data, target = AnalysisData.of(fit.margins[0], None), Target.of(fit, "population", None)
     grouping = data.grouping(None, None)
     wanted = list(itertools.product(slope_contrasts(data, names), target.each()))
     return tabulate(
-        data, grouping, wanted, "difference", IntervalOptions(0.95), HypothesisOptions()
+        fit, data, grouping, wanted, "difference", IntervalOptions(0.95), HypothesisOptions()
     )

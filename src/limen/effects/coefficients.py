@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,8 @@ import pandas as pd
 
 from limen._numerics.arrays import Floats, inner, product
 from limen._numerics.whitening import whiten
-from limen.effects.by_group import Part, tabulate_parts
-from limen.effects.grid import AnalysisData
+from limen.effects.by_group import Part, join_outcomes, tabulate_parts
+from limen.effects.grid import AnalysisData, Grouping
 from limen.effects.targets import require_population
 from limen.errors import LimenError
 from limen.formula import Rows
@@ -75,11 +77,33 @@ def marginal_coefficients(
     """
     require_fit(fit)
     require_population(target)
+    data, whole = (
+        cache(lambda: AnalysisData.of(fit.margins[0], newdata)),
+        by is None or isinstance(by, bool),
+    )
+    grouping = None if _is_exact(fit.margins[0]) and whole else data().grouping(by, weights)
+    each = [_parts(margin, data, grouping, whole) for margin in fit.margins]
+    parts = join_outcomes(fit, each)
+    options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
+    asked = hypothesis, joint, adjust
+    return tabulate_parts(
+        fit, parts, grouping, asked, options, "identity", keys_at=len(parts[0].before)
+    )
+
+
+def _is_exact(fit: Fit) -> bool:
     model, p = fit.model, fit.model.n_coefficients
     own = sum(len(term.parameters) for term in model.terms)
     constant = all(term.intercept_only for term in model.terms)
     normal = model.link.normal_errors and len(fit.parameters) == p + own
-    exact = not model.terms or (normal and constant)
+    return not model.terms or (normal and constant)
+
+
+def _parts(
+    fit: Fit, data: Callable[[], AnalysisData], grouping: Grouping | None, whole: bool
+) -> list[Part]:
+    """One outcome's coefficients in each group."""
+    model, p, exact = fit.model, fit.model.n_coefficients, _is_exact(fit)
 
     def attenuated(parameters: Floats) -> Floats:
         return parameters[:p] / np.sqrt(1 + sum(parameters[s][0] ** 2 for s in model.spans))
@@ -95,23 +119,18 @@ def marginal_coefficients(
         others = {"conditional": conditional, "exact": exact, "approximation_error": error}
         return Part(determined, {"term": list(model.schema.coefficient_names)}, others)
 
-    whole, grouping = by is None or isinstance(by, bool), None
-    if not (exact and whole):
-        data = AnalysisData.of(fit, newdata)
-        grouping = data.grouping(by, weights)
     parts = [part(numerical(fit, attenuated, IDENTITY), 0.0, [])] * len(grouping or [0]) * exact
     for index in grouping.members() if grouping and not exact else ():
         assert grouping is not None
-        rows = data.rows if len(index) == len(data.rows) else data.rows[index]
+        rows = data().coded_for(fit).rows
+        rows = rows if len(index) == len(rows) else rows[index]
         projection = Projection(fit, rows, grouping.shares[index])
         if whole and projection.undetermined:
             raise LimenError(
                 "These rows do not determine every coefficient. Give more varied newdata."
             )
         parts.append(part(projection, projection.error(fit.parameters), projection.undetermined))
-    options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    asked = hypothesis, joint, adjust
-    return tabulate_parts(fit, parts, grouping, asked, options, "identity", keys_at=1)
+    return parts
 
 
 class Projection:

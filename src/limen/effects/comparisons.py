@@ -18,10 +18,10 @@ from limen.effects.estimands import (
     ratio,
 )
 from limen.effects.grid import AnalysisData, Blocks, Grouping
-from limen.effects.targets import Target
+from limen.effects.targets import Target, among
 from limen.errors import LimenError, require_choice, warn
 from limen.inference import delta
-from limen.inference.delta import Estimand, IntervalOptions
+from limen.inference.delta import IntervalOptions
 from limen.inference.hypotheses import HypothesisOptions, with_scale
 from limen.parameters import IDENTITY, LOG
 from limen.results.fit import Fit, require_fit
@@ -89,7 +89,7 @@ def comparisons(
     require_fit(fit)
     require_choice("comparison", comparison, COMPARISONS)
     chosen = Target.of(fit, target, given)
-    data = AnalysisData.of(fit, newdata, chosen.terms)
+    data = AnalysisData.of(fit.margins[0], newdata, chosen.terms)
     grouping, sign = data.grouping_if(by, weights), "-" if comparison == "difference" else "/"
     targets = chosen.each(cumulative)
     wanted = [
@@ -102,7 +102,7 @@ def comparisons(
         hypothesis, joint, adjust, lambda: data.labels(grouping, _blocks(wanted))
     )
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    table = tabulate(data, grouping, wanted, comparison, options, tests)
+    table = tabulate(fit, data, grouping, wanted, comparison, options, tests)
     table.attrs["comparison"] = comparison
     return _finished(table, grouping, tests, "difference" if sign == "-" else "log")
 
@@ -139,14 +139,14 @@ def slopes(
     """
     require_fit(fit)
     chosen = Target.of(fit, target, given)
-    data = AnalysisData.of(fit, newdata, chosen.terms)
+    data = AnalysisData.of(fit.margins[0], newdata, chosen.terms)
     grouping, changes = data.grouping_if(by, weights), slope_contrasts(data, variables, weights)
     wanted = list(itertools.product(changes, chosen.each(cumulative)))
     tests = HypothesisOptions.of(
         hypothesis, joint, adjust, lambda: data.labels(grouping, _blocks(wanted))
     )
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
-    table = tabulate(data, grouping, wanted, "difference", options, tests)
+    table = tabulate(fit, data, grouping, wanted, "difference", options, tests)
     return _finished(table, grouping, tests, "identity")
 
 
@@ -199,6 +199,7 @@ def slope_contrasts(data: AnalysisData, variables: Any, weights: Any = None) -> 
 
 
 def tabulate(
+    fit: Fit,
     data: AnalysisData,
     grouping: Grouping | None,
     wanted: Wanted,
@@ -209,8 +210,9 @@ def tabulate(
     """Each contrast by row, or in each group."""
     if not wanted:
         return pd.DataFrame(columns=_COLUMNS)
-    each, target = _estimands(data, grouping, wanted, comparison, options), wanted[0][1]
-    found = tests.infer(data.fit, each, options, conditional=bool(target.terms))
+    own, target = _estimands(data, grouping, wanted, comparison, options), wanted[0][1]
+    each = (among(fit, estimand.target.fit, estimand) for estimand in own)
+    found = tests.infer(fit, each, options, conditional=bool(target.terms))
     if tests.replace_rows:
         return tests.table(found, target=target.name)
     return data.table(grouping, _blocks(wanted), found, target.name)
@@ -226,7 +228,7 @@ def _estimands(
     wanted: Wanted,
     comparison: str,
     options: IntervalOptions,
-) -> Iterator[Estimand]:
+) -> Iterator[RowContrasts | AverageSlopes | GroupAverages]:
     """Averages that are worked out alike share a pass over the rows, as far as memory allows."""
     (combine, usual), most = COMPARISONS[comparison], 1
     if grouping is not None and not data.given:
@@ -236,7 +238,7 @@ def _estimands(
         wanted, lambda w: (w[1], w[0].is_slope, AverageSlopes.takes(w[1], w[0]))
     )
     for (target, is_slope, chained), alike in runs:
-        scale = IDENTITY if is_slope else usual
+        scale, data = IDENTITY if is_slope else usual, data.coded_for(target.fit)
         while batch := [contrast for contrast, _ in itertools.islice(alike, most)]:
             sides = [(contrast.low, contrast.high) for contrast in batch]
             if grouping is None:

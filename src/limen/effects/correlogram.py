@@ -96,6 +96,7 @@ def correlogram(
     [[1.0, 0.37, 0.4], [2.0, 0.33, 0.31], [3.0, 0.3, 0.3]]
     """
     require_fit(fit)
+    fit.model.schema.require_one_outcome("correlogram")
     require_population(target)
     if not fit.model.terms:
         raise LimenError("This model has no random terms, so nothing says which rows to pair.")

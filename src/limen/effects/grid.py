@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -59,7 +59,7 @@ def datagrid(
     variables, whole = fit.model.schema.variables, grid_type == "counterfactual"
     others = [n for n, v in variables.items() if n not in values and ACTIVE_ROLES & set(v.roles)]
     needs_data = others or whole or any(map(callable, values.values()))
-    data = AnalysisData.of(fit, newdata) if needs_data else None
+    data = AnalysisData.of(fit.margins[0], newdata) if needs_data else None
     axes = {}
     for name, value in values.items():
         if name not in variables:
@@ -133,9 +133,11 @@ class AnalysisData:
     fitted: bool
     given: tuple[int, ...] = ()  # the terms that the analysis conditions on
     _read: dict[str, Column] = field(default_factory=dict)
+    _coded: dict[Fit, AnalysisData] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, fit: Fit, newdata: Any, given: Iterable[int] = ()) -> AnalysisData:
+        fit.model.schema.require_one_outcome()
         given = tuple(given)
         if newdata is None:
             design = fit.require_design()
@@ -146,6 +148,16 @@ class AnalysisData:
         if given:
             check_places(fit.model, fit.posterior, frame, rows, given)
         return cls(fit, frame, rows, False, given)
+
+    def coded_for(self, fit: Fit) -> AnalysisData:
+        """The same data under another of the model's `margins`."""
+        if fit is self.fit:
+            return self
+        if fit not in self._coded:
+            self._coded[fit] = replace(
+                self, fit=fit, rows=fit.encode(None if self.fitted else self.frame)
+            )
+        return self._coded[fit]
 
     @cached_property
     def _found(self) -> dict[str, pd.Series]:
@@ -253,7 +265,11 @@ class AnalysisData:
                 places[design.kept] = np.arange(len(self.rows))
             own = pd.DataFrame({"rowid": np.arange(len(places))})
         which, row = np.divmod(np.arange(len(blocks) * len(own)), max(len(own), 1))
-        names = pd.DataFrame(blocks).iloc[which].reset_index(drop=True)
+        names = (
+            pd.DataFrame(_block_labels(blocks, 1), index=range(len(blocks)))
+            .iloc[which]
+            .reset_index(drop=True)
+        )
         table = beside(names, own.iloc[row].reset_index(drop=True))
         return table.set_axis(
             np.where(places[row] < 0, -1, places[row] + which * (places >= 0).sum())
@@ -264,9 +280,7 @@ class AnalysisData:
     ) -> pd.DataFrame:
         """Results for each block in turn: beside each row of the input, or each group's keys."""
         if grouping is not None:
-            names = {
-                name: [b[name] for b in blocks for _ in range(len(grouping))] for name in blocks[0]
-            }
+            names = _block_labels(blocks, len(grouping))
             keys = grouping.keys.iloc[np.tile(np.arange(len(grouping)), len(blocks))]
             table = pd.DataFrame({**names, **found, "target": target})
             return beside(table, keys.reset_index(drop=True), len(names))
@@ -285,6 +299,14 @@ class AnalysisData:
         labels = {name: value for name, value in results.items() if not np.ndim(value)}
         table = table.set_axis(design.kept).reindex(range(design.n_input))
         return table.assign(rowid=table.index, **labels)
+
+
+def _block_labels(blocks: Blocks, repeats: int) -> dict[str, Any]:
+    """By column. A label that some blocks lack must not turn the others' integers into floats."""
+    columns = {
+        name: [b[name] for b in blocks for _ in range(repeats)] for name in (blocks or [{}])[0]
+    }
+    return {name: np.array(own, object) if None in own else own for name, own in columns.items()}
 
 
 def predictors(fit: Fit) -> list[str]:

@@ -84,6 +84,7 @@ def icc(
     """
     require_fit(fit)
     require_population(target)
+    fit.model.schema.require_one_outcome("icc")
     if not fit.model.terms:
         raise LimenError("This model has no random terms, so it has no intraclass correlation.")
     passing = None if probability is None else _passing(fit, probability)

@@ -11,7 +11,7 @@ import pandas as pd
 from limen.effects.contrasts import OBSERVED
 from limen.effects.estimands import GroupAverages, RowPredictions, level
 from limen.effects.grid import AnalysisData
-from limen.effects.targets import Target
+from limen.effects.targets import Target, among
 from limen.errors import LimenError
 from limen.inference.delta import Estimand, IntervalOptions, link_scale
 from limen.inference.hypotheses import HypothesisOptions, with_scale
@@ -56,6 +56,7 @@ def predictions(
     cumulative : bool
         An ordered outcome has all the rows again for each `category`. True gives the probability
         of being above that category instead. It changes nothing for a yes/no outcome.
+        `mvbind` likewise has all the rows again for each `outcome`.
     exceedance : float, optional
         Add a column with the chance that the probability is above this.
     hypothesis : str, list of str or array, optional
@@ -93,15 +94,16 @@ def predictions(
     if exceedance is not None and hypothesis is not None:
         raise LimenError("exceedance= is for probabilities, so it cannot go with hypothesis=.")
     chosen = Target.of(fit, target, given)
-    data = AnalysisData.of(fit, newdata, chosen.terms)
+    data = AnalysisData.of(fit.margins[0], newdata, chosen.terms)
     grouping = data.grouping_if(by, weights)
     targets, scale = chosen.each(cumulative), link_scale(fit.model.link)
-    estimands: list[Estimand] = [
-        RowPredictions(data, each)
-        if grouping is None
-        else GroupAverages(data, each, [[OBSERVED]], level, scale, grouping)
-        for each in targets
-    ]
+
+    def estimand(each: Target) -> Estimand:
+        if grouping is None:
+            return RowPredictions(data.coded_for(each.fit), each)
+        return GroupAverages(data.coded_for(each.fit), each, [[OBSERVED]], level, scale, grouping)
+
+    estimands = [among(fit, each.fit, estimand(each)) for each in targets]
     blocks = [each.event.labels for each in targets]
     tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: data.labels(grouping, blocks))
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)

@@ -16,7 +16,7 @@ from limen._numerics.threads import even_chunks, map_chunks, thread_count
 from limen.errors import LimenError
 from limen.families import Link
 from limen.formula import Rows, TermRows
-from limen.inference.delta import LinkMoments
+from limen.inference.delta import Estimand, LinkMoments
 from limen.model import prediction
 from limen.model.events import YES, Event, events
 from limen.posterior import GaussianPosterior, Posterior, RowMixtures
@@ -45,6 +45,14 @@ def require_population(target: str) -> None:
         )
 
 
+def among(fit: Fit, margin: Fit, estimand: Estimand) -> Estimand:
+    """An estimand of one of a fit's `margins`, as a function of all the fit's parameters."""
+    if margin is fit:
+        return estimand
+    own = margin.positions
+    return lambda parameters, root: estimand(parameters[own], None if root is None else root[own])
+
+
 @dataclass(frozen=True)
 class Target:
     """A model's target, the terms that it conditions on, and the event whose chance is wanted."""
@@ -60,8 +68,15 @@ class Target:
         return cls(fit, target, fit.model.find_terms(given) if target == "specific" else [])
 
     def each(self, cumulative: bool = False) -> list[Target]:
-        """The target for each of the model's events."""
-        return [replace(self, event=event) for event in events(self.fit.model, cumulative)]
+        """The target for each of the model's events; under `mvbind()`, of each outcome's model."""
+        schema, targets = self.fit.model.schema, []
+        blank = {"category": None} if any(own.categories for own in schema.outcomes) else {}
+        for k, margin in enumerate(self.fit.margins):
+            named = {"outcome": schema.outcome_names[k], **blank} if schema.outcomes else {}
+            for event in events(margin.model, cumulative):
+                event = replace(event, labels=named | event.labels)
+                targets.append(replace(self, fit=margin, event=event))
+        return targets
 
     def map_chunks(self, n: int, work: Callable[[slice], T], least: int = 1) -> Iterator[T]:
         """Do some work on each run of `n` rows, a few runs at a time to keep memory modest."""

@@ -16,6 +16,7 @@ from limen.data.labels import Labels, Levels, read_labels, require_distinct
 from limen.data.sample import SCALINGS, Rows, Sample
 from limen.errors import DataError, require_choice, suggestion, warn
 from limen.formula.evaluate import Evaluator, Learned
+from limen.formula.limits import require_room
 from limen.formula.parse import Formula, resolve_formula
 from limen.formula.random_terms import Groups, RandomPart, group_column, learn_groups
 from limen.formula.response import (
@@ -91,6 +92,15 @@ class Design:
     def by_row(self) -> Sample:
         """The sample with one row for each kept row, for its weights and groups."""
         return unit_sample(self.sample) if self.schema.outcomes else self.sample
+
+    def every_outcome(self) -> Sample:
+        """Under `mvbind()`, all the outcomes of each kept row or counted copy, without answers."""
+        units, rows = self.by_row, np.arange(len(self.kept))
+        if units.weights is not None and not units.sampling:
+            require_room(int(units.weights.sum()), len(self.columns) + 1, self.schema.response)
+            rows = rows.repeat(units.weights.astype(np.int64))
+        long = self.schema.encode_outcomes(self.data.iloc[rows])
+        return Sample(long, np.full(len(long), np.nan), np.ones(len(long)))
 
     def of_outcome(self, k: int, observed: bool = False) -> Design:
         """One outcome of `mvbind()` in every kept row, without its answers; or, with them, in the

@@ -14,6 +14,7 @@ from limen.formula.schema import read_as
 from limen.inference.hypotheses import f_test, require_covariance
 from limen.inference.multiplicity import STEPWISE, adjusted_p_values
 from limen.results.fit import Fit, require_fit
+from limen.results.tables import by_outcome
 
 _ROUNDING = 1e-7  # of an aliased column's length
 
@@ -37,6 +38,7 @@ def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
     DataFrame
         `term`, the F `statistic`, `df_num`, `df` and `p_value`. Where `df` is infinite,
         `statistic * df_num` is chi-squared. A term that the others span has `df_num` 0 and no test.
+        `mvbind` has the tests for each `outcome`.
 
     Examples
     --------
@@ -51,6 +53,15 @@ def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
     require_fit(fit)
     if adjust is not None:
         require_choice("adjust", adjust, STEPWISE)
+    each = {name: _tests(own) for name, own in fit.outcomes.items()}
+    table = by_outcome(each) if each else _tests(fit)
+    if adjust is None:
+        return table
+    p_values = table["p_value"].to_numpy(float)
+    return table.assign(p_value=adjusted_p_values(p_values, adjust), p_unadjusted=p_values)
+
+
+def _tests(fit: Fit) -> pd.DataFrame:
     schema, p = fit.model.schema, fit.model.n_coefficients
     root, terms = require_covariance(fit)[:p], schema.parsed.fixed
     blank = {name: read_as(name, None, v.storage, 1) for name, v in schema.variables.items()}
@@ -84,11 +95,7 @@ def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
                 overlap = orthonormal_rows(narrower @ root) @ axes.T
                 axes = np.linalg.svd(overlap)[2][len(narrower) :] @ axes
             rows[-1] |= f_test(((axes @ z) ** 2).sum(), count, fit.df.joint(axes))
-    table = pd.DataFrame(rows, columns=["term", "statistic", "df_num", "df", "p_value"])
-    if adjust is None:
-        return table
-    each = table["p_value"].to_numpy(float)
-    return table.assign(p_value=adjusted_p_values(each, adjust), p_unadjusted=each)
+    return pd.DataFrame(rows, columns=["term", "statistic", "df_num", "df", "p_value"])
 
 
 def _constraints(fit: Fit, dropped: Bools) -> Floats:

@@ -321,7 +321,8 @@ def _describe(labels: pd.DataFrame, rows: Ints) -> dict[int, str]:
     """Some rows in words, such as "(arm, 1 - 0, visit=3)"."""
     prefixes = ["" if name in ("term", "contrast", "scale") else f"{name}=" for name in labels]
     cells = labels.iloc[rows].astype(object).to_numpy()
-    words = (", ".join(f"{a}{b}" for a, b in zip(prefixes, row, strict=True)) for row in cells)
+    pairs = (zip(prefixes, row, strict=True) for row in cells)
+    words = (", ".join(f"{a}{b}" for a, b in own if b is not None) for own in pairs)
     return {j: f"({text or 'all rows'})" for j, text in zip(rows.tolist(), words, strict=True)}
 
 

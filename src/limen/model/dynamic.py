@@ -93,6 +93,7 @@ def find_lagged_outcome(model: Model, design: Design) -> LaggedOutcome | None:
     tallied = (sample.weights is not None or copied) and not sample.sampling
     if (
         not names
+        or design.schema.outcomes
         or not sample.has_response
         or tallied
         or max(sample.trials.max(), model.family.n_thresholds) > 1

@@ -39,6 +39,7 @@ def events(model: Model, cumulative: bool = False) -> list[Event]:
     """Each category of an ordered outcome or, if `cumulative`, exceeding each but the last."""
     if not isinstance(cumulative, bool | np.bool_):
         raise LimenError(f"cumulative is {cumulative!r:.60}; give True or False.")
+    model.schema.require_one_outcome()
     labels = [{"category": value} for value in model.schema.categories]
     if not labels:
         return [YES]

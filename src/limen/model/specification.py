@@ -47,6 +47,24 @@ class Model:
         """The position of the term that correlates the errors, if one does."""
         return next((t for t, term in enumerate(self.terms) if term.is_error), None)
 
+    @cached_property
+    def outcomes(self) -> tuple[Model, ...]:
+        """Under `mvbind()`, each outcome's marginal model: its own coefficients, and every term
+        but the errors."""
+        models, last = [], len(self.terms) - 1
+        for k, schema in enumerate(self.schema.outcomes):
+            block = self.schema.blocks[k]
+            null = self.null[block][:, [block.start <= j < block.stop for j in self.aliased]]
+            enclosing = tuple(tuple(s for s in own if s != last) for own in self.enclosing[:last])
+            models.append(
+                Model(schema, schema.family(self.link), self.terms[:last], null, enclosing)
+            )
+        return tuple(models)
+
+    def positions(self, k: int) -> Ints:
+        """Where the parameters of `outcomes[k]` are."""
+        return np.r_[self.schema.blocks[k], self.n_coefficients : self.spans[-1].start]
+
     @property
     def n_coefficients(self) -> int:
         return len(self.schema.coefficient_names)
@@ -54,6 +72,9 @@ class Model:
     @property
     def column_names(self) -> list[str]:
         """For each coefficient, its column in a model without thresholds."""
+        if self.outcomes:
+            each = zip(self.schema.outcome_names, self.outcomes, strict=True)
+            return [f"{outcome}:{name}" for outcome, own in each for name in own.column_names]
         names, k = list(self.schema.coefficient_names), self.family.n_thresholds
         for j in reversed(self.family.threshold_columns):
             names[j : j + k] = [names[j].removesuffix(f"[{names[0]}]") if j else "Intercept"] * k

@@ -16,7 +16,7 @@ from limen._numerics import memory
 from limen._numerics.arrays import Floats, Ints, frozen
 from limen._numerics.seeds import generator
 from limen._numerics.threads import even_chunks, map_chunks
-from limen.errors import LimenError
+from limen.errors import LimenError, suggestion
 from limen.estimation.degrees_of_freedom import NORMAL, DegreesOfFreedom, quantile
 from limen.estimation.estimate import Estimate
 from limen.estimation.few_clusters import adjusted_maximum
@@ -39,6 +39,7 @@ from limen.model.specification import Model
 from limen.posterior import Posterior, RowMixtures
 from limen.results import tables
 from limen.results.overview import overview
+from limen.results.reading import count_observations
 from limen.results.storage.digest import Digest, digest
 from limen.results.storage.saving import save
 from limen.results.summary import Summary, as_dict, summarise
@@ -88,7 +89,8 @@ class Fit:
     ----------
     coefficients, variance_components, random_effects, vcov : DataFrame
     thresholds : DataFrame
-        Those of an ordered outcome, laid out like `coefficients`.
+        Those of an ordered outcome, laid out like `coefficients`. Under `mvbind` both tables begin
+        with the `outcome`.
     link, distribution : str
     loglik, aic, bic : float
         The log-likelihood includes the binomial constants and no penalty.
@@ -171,12 +173,16 @@ class Fit:
 
     @property
     def coefficients(self) -> pd.DataFrame:
+        if self.outcomes:
+            return tables.by_outcome({n: own.coefficients for n, own in self.outcomes.items()})
         table = tables.coefficient_table(self.model, self.parameters, self.std_errors, self.dfs)
         k = self.model.family.n_thresholds
         return table.iloc[k:].reset_index(drop=True) if k else table
 
     @property
     def thresholds(self) -> pd.DataFrame:
+        if self.outcomes:
+            return tables.by_outcome({n: own.thresholds for n, own in self.outcomes.items()})
         table = tables.coefficient_table(self.model, self.parameters, self.std_errors, self.dfs)
         return table.iloc[: self.model.family.n_thresholds]
 
@@ -193,13 +199,52 @@ class Fit:
         for t in range(len(posterior.terms)):
             variance = np.maximum(wide.posterior.variances(t), 0.0)
             df = np.full(variance.shape, np.inf)
-            if self.info.vcov == "adjusted" and self.covariance_root is not None:
+            if self.info.vcov == "adjusted" and self.covariance_root is not None and variance.size:
                 variance += (wide.posterior.means(t) - posterior.means(t)) ** 2
                 jacobian = wide.posterior_sensitivity[t].reshape(variance.size, -1)
                 df = self.df.of(jacobian, variance.ravel()).reshape(variance.shape)
                 variance += (wide.posterior_sensitivity[t] ** 2).sum(axis=2)
             errors.append((np.sqrt(variance), df))
         return tables.random_effect_table(self.model, posterior, errors)
+
+    def outcome(self, name: str) -> Fit:
+        """One outcome of `mvbind`, as a model of its own with the joint fit's estimates.
+
+        Its rows are those that have the outcome. It serves every analysis, check and plot that
+        needs no likelihood.
+
+        Examples
+        --------
+        >>> import limen
+        >>> data = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "n": [50, 10, 20, 20]}
+        >>> fit = limen.fit("mvbind(a, b) ~ 1", data, weights="n", weight_type="frequency")
+        >>> fit.outcome("b").predict().round(2)
+        array([0.3, 0.3, 0.3, 0.3])
+        """
+        if not isinstance(name, str) or name not in self.outcomes:
+            hint = suggestion(name, self.outcomes) if self.outcomes else "It has no mvbind()."
+            raise LimenError(f"The model has no outcome {name!r:.60} to choose. {hint}")
+        return self.outcomes[name]
+
+    @cached_property
+    def outcomes(self) -> dict[str, Fit]:
+        """Each `outcome` by name; none without `mvbind`."""
+        names = self.model.schema.outcome_names
+        return {name: OutcomeFit.of(self, k, observed=True) for k, name in enumerate(names)}
+
+    @property
+    def margins(self) -> list[Fit]:
+        """Single-outcome models of every fitted row: the outcomes of `mvbind`, or else itself."""
+        return self._margins or [self]
+
+    @cached_property
+    def _margins(self) -> list[Fit]:
+        return [OutcomeFit.of(self, k, observed=False) for k in range(len(self.model.outcomes))]
+
+    @property
+    def positions(self) -> Ints | slice:
+        """Where the parameters are among those of the model that was fitted."""
+        return slice(None)
 
     @cached_property
     def adjusted(self) -> Estimate:
@@ -240,7 +285,8 @@ class Fit:
         limits = {}
         for t, span in enumerate(self.model.spans if self.info.vcov == "adjusted" else ()):
             vague = any(span.start <= j < span.stop for j in self.limits)
-            if vague and not self.model.terms[t].intercept_only:
+            term = self.model.terms[t]
+            if vague and term.effects and not term.intercept_only:
                 value = self.average_sd(t, self.parameters)
                 if self.has_response:
                     ends = average_sd_limits(self.adjusted, t, self.effect_moments(t), conf_level)
@@ -256,12 +302,17 @@ class Fit:
 
     def effect_moments(self, t: int) -> Floats:
         """The mean products of what term `t`'s effects multiply in the fitted rows."""
+        if self.outcomes:
+            return self.margins[0].effect_moments(t)
         return np.array(self.overview["basis"]["effect_moments"][t])
 
     @cached_property
     def overview(self) -> dict[str, Any]:
         """Average probabilities and within-cluster correlations, as the summary shows them."""
         stored = self.stored.overview
+        if self.outcomes and not stored:
+            each = ({"n_obs": own.n_obs, **own.overview} for own in self.outcomes.values())
+            return {"outcomes": list(each)}
         return stored or overview(self.model, self.parameters, self.require_design().sample)
 
     @cached_property
@@ -376,7 +427,8 @@ class Fit:
     ) -> Floats:
         """The probability of the event, one value for each input row and NaN where there is none.
 
-        An ordered outcome has a column for each category, from the lowest up.
+        An ordered outcome has a column for each category, from the lowest up. `mvbind` puts its
+        outcomes' columns side by side: one for a yes/no outcome, and those of an ordered one.
 
         Parameters
         ----------
@@ -397,6 +449,18 @@ class Fit:
         >>> fit.predict({"age": [0, 0], "smoke": [0, 1]}).round(3)
         array([0.133, 0.166])
         """
+        if self.model.outcomes:
+            schema = self.model.schema
+            if newdata is not None:  # a stream can be read only once
+                newdata = read_table(
+                    newdata,
+                    columns=schema.variables,
+                    labels=schema.label_columns,
+                    fitted=schema.forms,
+                )
+            return np.column_stack(
+                [m.predict(newdata, target, given, cumulative) for m in self.margins]
+            )
         rows = self.encode(newdata, self.model.find_terms(given) * (target == "specific"))
         prediction.check_target(target, given)
         size = self.posterior.rows_at_once if target == "specific" else 1 << 15
@@ -425,7 +489,8 @@ class Fit:
         the new responses.
 
         An ordered outcome is its category's position, from 0. A row with a frequency weight then
-        takes that many columns in turn.
+        takes that many columns in turn. So it does under `mvbind`, where the shape is
+        `(n, rows, outcomes)` and no outcome is missing.
 
         Examples
         --------
@@ -435,10 +500,13 @@ class Fit:
         """
         if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
             raise LimenError(f"n is {n!r}; it must be a whole number of simulations, at least 1.")
-        sample = self.model.family.without_row_weights(self.require_design().sample)
+        design, outcomes = self.require_design(), len(self.model.outcomes)
+        family = self.model.family
+        sample = design.every_outcome() if outcomes else family.without_row_weights(design.sample)
         memory.require(40 * n * len(sample), f"{n:,} simulations", "Ask for fewer at a time.")
         model = self.lagged_outcome or self.model
-        return model.simulate(self.parameters, sample, n, generator(seed))
+        drawn = model.simulate(self.parameters, sample, n, generator(seed))
+        return drawn.reshape(n, -1, outcomes) if outcomes else drawn
 
     def save(self, path: str | os.PathLike[str], data: bool = False, groups: bool = False) -> None:
         """Write the model to a file that `limen.load` reads.
@@ -471,6 +539,90 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OutcomeFit(Fit):
+    """Outcome `k` of a `joint` fit. Its covariance has the joint root's columns, so their Jacobians
+    and degrees of freedom agree; and all the outcomes inform its random effects."""
+
+    joint: Fit
+    k: int
+
+    @classmethod
+    def of(cls, joint: Fit, k: int, observed: bool) -> OutcomeFit:
+        own, root, info = joint.model.positions(k), joint.covariance_root, joint.info
+        design, stored = joint.design and joint.design.of_outcome(k, observed), NOTHING_STORED
+        if joint.stored.overview:
+            kept = dict(joint.stored.overview["outcomes"][k])
+            info, stored = replace(info, n_obs=kept.pop("n_obs")), Stored(overview=kept)
+        if design:
+            n_obs, n_dropped = count_observations(design.sample), design.n_input - len(design.kept)
+            info = replace(info, n_obs=n_obs, n_dropped=n_dropped, dropped=design.dropped)
+        method = f"one outcome of {joint.model.schema.response}"
+        return cls(
+            joint.model.outcomes[k],
+            joint.parameters[own],
+            None if root is None else root[own],
+            replace(info, loglik=math.nan, method=method),
+            joint.settings,
+            design,
+            df=joint.df,
+            stored=replace(stored, path=joint.stored.path),
+            sources=joint.sources,
+            joint=joint,
+            k=k,
+        )
+
+    @property
+    def positions(self) -> Ints:
+        return self.joint.model.positions(self.k)
+
+    @cached_property
+    def limits(self) -> Limits:
+        return self._own(self.joint.limits)
+
+    def limits_at(self, conf_level: float) -> Limits:
+        return self._own(self.joint.limits_at(conf_level))
+
+    def _own(self, limits: Limits) -> Limits:
+        return {j: limits[at] for j, at in enumerate(self.positions.tolist()) if at in limits}
+
+    @cached_property
+    def average_limits(self) -> Limits:
+        return self.joint.average_limits
+
+    def average_limits_at(self, conf_level: float) -> Limits:
+        return self.joint.average_limits_at(conf_level)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        if not self.model.terms:
+            return Posterior((), (), ())
+        whole = self.joint.posterior
+        return replace(
+            whole, terms=whole.terms[:-1], values=whole.values[:-1], nodes=whole.nodes[:-1]
+        )
+
+    @cached_property
+    def posterior_sensitivity(self) -> tuple[Floats, ...]:
+        return self.joint.posterior_sensitivity[:-1] if self.model.terms else ()
+
+    @cached_property
+    def widened(self) -> Fit | None:
+        wide = self.joint.widened if self.model.terms else None
+        return wide and replace(self, parameters=wide.parameters[self.positions], joint=wide)
+
+    def require_estimate(self) -> Estimate:
+        raise LimenError(
+            f"This needs a likelihood, and {self.formula!r} is {self.method}. Use the joint model, "
+            "or fit this outcome alone."
+        )
+
+    def save(self, path: str | os.PathLike[str], data: bool = False, groups: bool = False) -> None:
+        raise LimenError(
+            f"This is {self.method}. Save the joint model, and choose it after loading."
+        )
 
 
 def _stretched(limits: tuple[float, float], value: float, conf_level: float) -> Floats:

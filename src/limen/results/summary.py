@@ -99,7 +99,7 @@ def estimates_section(title: str, table: pd.DataFrame, labels: list[str]) -> Sec
             cells.append(
                 f"{df:.1f}" if (df := row["df"]) < 100 else f"{df:.0f}".replace("nan", "-")
             )
-        rows.append([*(str(row[label]) for label in labels), *cells])
+        rows.append([*("" if row[label] is None else str(row[label]) for label in labels), *cells])
     header = [*labels, "estimate", "std. error", "95% interval", *["p"] * ("p_value" in table)]
     return Section(title, header + ["df"] * bool(show_df), rows, len(labels))
 
@@ -111,11 +111,11 @@ def summarise(fit: Fit) -> Summary:
     title = f"{'ordered ' * ordered}{fit.link} {kind}".capitalize()
     sections = [Section(f"{title}: {fit.formula}", [], _facts(fit), 2)]
     scale = f"{fit.link} scale" + (", conditional on the random terms" if terms else "")
-    if fit.model.n_coefficients > fit.model.family.n_thresholds:
-        sections.append(estimates_section(f"Coefficients ({scale})", fit.coefficients, ["term"]))
-    if ordered:
-        cuts = fit.thresholds.drop(columns="p_value")
-        sections.append(estimates_section("Thresholds", cuts, ["term"]))
+    labels = ["outcome", "term"] if fit.outcomes else ["term"]
+    if len(coefficients := fit.coefficients):
+        sections.append(estimates_section(f"Coefficients ({scale})", coefficients, labels))
+    if (ordered or fit.outcomes) and len(cuts := fit.thresholds.drop(columns="p_value")):
+        sections.append(estimates_section("Thresholds", cuts, labels))
     if terms:
         labels = ["term", "effect", "parameter"]
         sections.append(estimates_section("Variance components", fit.variance_components, labels))
@@ -123,6 +123,8 @@ def summarise(fit: Fit) -> Summary:
         parts = mixing.components(fit.parameters[fit.model.spans[0]])
         rows = [[number(value) for value in row] for row in zip(*parts, strict=True)]
         sections.append(Section(f"Components of the {mixing.title}", [*parts._fields], rows, 0))
+    if fit.outcomes:
+        return Summary([*sections, _outcomes(fit)], notes)
     overview = fit.overview
     population, typical = overview["population_probability"], overview["typical_probability"]
     sections.append(_probabilities(fit, population, typical))
@@ -154,6 +156,18 @@ def _probabilities(fit: Fit, population: Any, typical: Any) -> Section:
     return Section(
         "Average probability", [], rows if fit.model.terms else [["all rows", rows[0][1]]]
     )
+
+
+def _outcomes(fit: Fit) -> Section:
+    """Each outcome's event or categories, with their average probabilities."""
+    rows = []
+    for name, own in fit.outcomes.items():
+        schema, average = own.model.schema, np.atleast_1d(own.overview["population_probability"])
+        values = map(label_text, schema.categories) if schema.categories else [schema.event or "1"]
+        for value, p in zip(values, average, strict=True):
+            rows.append([name, value, f"{own.n_obs:,}", number(p)])
+    title = "Average probability (in the rows that have the outcome)"
+    return Section(title, ["outcome", "value", "rows", "population"], rows, 2)
 
 
 def _facts(fit: Fit) -> list[list[str]]:
@@ -219,6 +233,14 @@ def as_dict(fit: Fit) -> dict[str, Any]:
             "categories": list(schema.categories),
             "thresholds": fit.thresholds.to_dict("records"),
         }
+    overview = {name: value for name, value in fit.overview.items() if name != "basis"}
+    if fit.outcomes:
+        ordered = {"thresholds": fit.thresholds.to_dict("records")}
+        shown = {"event", "categories", *overview["outcomes"][0], "category_counts"}
+        overview["outcomes"] = [
+            {"outcome": name, **{k: v for k, v in as_dict(own).items() if k in shown}}
+            for name, own in fit.outcomes.items()
+        ]
     return {
         **{name: getattr(fit, name) for name in names.split()},
         "response": schema.response,
@@ -231,6 +253,6 @@ def as_dict(fit: Fit) -> dict[str, Any]:
         **ordered,
         "coefficients": fit.coefficients.to_dict("records"),
         "variance_components": fit.variance_components.to_dict("records"),
-        **{name: value for name, value in fit.overview.items() if name != "basis"},
+        **overview,
         "notes": list(fit.notes),
     }

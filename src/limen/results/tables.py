@@ -40,6 +40,12 @@ def coefficient_table(
     )
 
 
+def by_outcome(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """The tables one under another, after a column that names each one's outcome."""
+    filled = {name: table for name, table in tables.items() if len(table)} or tables
+    return pd.concat(filled, names=["outcome"]).reset_index(0).reset_index(drop=True)
+
+
 def variance_table(
     model: Model,
     parameters: Floats,

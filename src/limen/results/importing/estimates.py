@@ -59,6 +59,7 @@ def from_estimates(
         the log-likelihood and random effects are computed at the given values.
     coefficients : dict, Series, list or frame
         Conditional coefficients, by name (limen's, R's or Stata's) or in the formula's order.
+        Under `mvbind` a name is "outcome:term", or a frame has an `outcome` column.
     variance_components : dict or frame
         ``{"id": 1.2}`` is a standard deviation. A term's entry may instead be a dict of "sd" or
         "variance", "correlation", "covariance", "rho" and "range". A frame is laid out as
@@ -135,13 +136,13 @@ def from_estimates(
     weighting["structure"] = structure_names(structure)
     info = Info(
         loglik=loglik,
-        n_obs=count_observations(sample),
+        n_obs=count_observations(design.by_row),
         converged=True,
         method=method,
         integration_error=error,
         notes=tuple(notes),
         dropped=dict(design.dropped),
-        n_dropped=design.n_input - len(sample),
+        n_dropped=design.n_input - len(design.kept),
         options={name: recorded(value) for name, value in weighting.items() if value is not None},
         imported=True,
     )
@@ -200,7 +201,7 @@ def _require_one_reading(design: Design, table: pd.DataFrame) -> None:
     for node in (*(node for term in terms for node in term), *formula.offsets):
         if not any(part.text in learnt for part in node.walk()):
             continue
-        alone = parse_formula(f"{formula.response.text} ~ {node.text}")
+        alone = parse_formula(f"`(response)` ~ {node.text}")
         rows = pd.DataFrame(find_columns(table, list(alone.uses(response=False)))).dropna()
         in_r = build_design(alone.text, rows, response=False).schema.learned.transforms
         for text in (text for text in in_r if in_r[text] != learnt[text]):

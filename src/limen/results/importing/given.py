@@ -125,6 +125,8 @@ def _listed_or_named(given: Any) -> Any:
         table = given.rename(columns=lambda name: str(name).lower())
         if "estimate" not in table:
             raise LimenError("A frame of coefficients needs the columns 'term' and 'estimate'.")
+        if "outcome" in table and "term" in table:
+            table = table.assign(term=table["outcome"].astype(str) + ":" + table["term"])
         given = (table.set_index("term") if "term" in table else table)["estimate"]
     if isinstance(given, Mapping):
         given = pd.Series(list(given.values()), list(given), dtype=object)
@@ -137,6 +139,13 @@ def _listed_or_named(given: Any) -> Any:
 
 def _after_thresholds(coefficients: Any, given: Any, schema: Schema) -> Any:
     """The thresholds and then the coefficients, in the coefficients' form."""
+    if schema.outcomes:
+        if not (isinstance(coefficients, pd.Series) and isinstance(given, pd.Series)):
+            raise LimenError(
+                'Under mvbind(), name the coefficients and thresholds: "a:x", "c:1|2". Or list '
+                "each outcome's in turn as coefficients=, with its thresholds first."
+            )
+        return pd.concat([given.astype(object), coefficients.astype(object)])
     if not schema.categories:
         raise LimenError(f"thresholds= is for a response such as ordered({schema.response}).")
     names = list(schema.coefficient_names[: len(schema.categories) - 1])
@@ -198,7 +207,10 @@ def _ordered_otherwise_by_r(design: Design) -> Iterator[str]:
             keys = str.casefold, lambda level: re.sub(r"[\W_]", "", level.casefold())
             if any(levels != sorted(levels, key=key) for key in keys):
                 yield name
-    formula = design.schema.parsed
+    for k in range(len(design.schema.outcomes)):
+        yield from _ordered_otherwise_by_r(design.of_outcome(k))
+    if (formula := design.schema.parsed).outcomes:
+        return
     if formula.nominal:
         yield "nominal()"
     terms = [{node.name for node in term} for term in formula.fixed]

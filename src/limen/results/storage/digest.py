@@ -18,6 +18,8 @@ def digest(design: Design) -> Digest:
     sample, n = design.sample, len(design.sample)
     weights = [np.ones(n) if w is None else w for w in (sample.weights, sample.cluster_weights)]
     columns = sample.successes, sample.trials, *weights, *sample.inner_weights.values()
+    if design.schema.outcomes:  # which are missing
+        columns += (sample.rows.terms[-1].values[:, 0],)
     outcomes = hashlib.sha256()
     for values in columns:
         outcomes.update((values + 0.0).astype("<f8").tobytes())

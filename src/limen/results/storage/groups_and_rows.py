@@ -180,6 +180,9 @@ def pack_design(design: Design, arrays: dict[str, NDArray]) -> dict[str, Any]:
     present += [name for name in _WEIGHTS if getattr(sample, name) is not None]
     arrays.update({f"data/{name}": getattr(sample, name) for name in present})
     arrays["data/kept"] = design.kept
+    if design.schema.outcomes:
+        errors = sample.rows.terms[-1]
+        arrays["data/unit"], arrays["data/outcome"] = errors.codes, errors.values[:, 0].astype(int)
     arrays.update({f"data/inner_weights/{t}": w for t, w in sample.inner_weights.items()})
     arrays.update({f"data/units/{way}": codes for way, codes in enumerate(sample.units)})
     if sample.strata is not None:
@@ -217,6 +220,16 @@ def unpack_design(
         require_valid(isinstance(column["name"], str), "a column's name")
         columns[column["name"]] = values
     require_valid(schema.variables.keys() <= columns.keys(), "the list of columns")
+    frame = as_frame(schema, columns, n)
+    if schema.outcomes:  # from here on, the rows are long
+        unit = archive.indices("data/unit", n, None)
+        outcome = archive.indices("data/outcome", len(schema.outcomes), n := len(unit))
+        require_valid((np.diff(unit * len(schema.outcomes) + outcome) > 0).all(), "data/unit")
+        require_valid(schema.n_levels(-1) == len(kept), "data/unit")
+        rows = schema.encode_outcomes(frame, (unit, outcome))
+        most = np.array([max(len(own.categories) - 1, 1) for own in schema.outcomes])[outcome]
+    else:
+        rows, most = schema.encode(frame), np.array(len(schema.categories) - 1)
 
     given: dict[str, Any] = {
         name: archive.floats(f"data/{name}", n, low=0.0) for name in entry["sample"]
@@ -225,12 +238,11 @@ def unpack_design(
         all(v.all() for name, v in given.items() if name != "successes"), "a count or weight"
     )
     events, trials = given.get("successes", 0.0), given.setdefault("trials", np.ones(n))
-    most = len(schema.categories) - 1 if schema.categories else trials
+    most = most if schema.categories or schema.outcomes else trials
     require_valid(((events <= most) & (events % 1 == 0) & (trials % 1 == 0)).all(), "a count")
     require_valid(type(entry["sampling"]) is bool, "the type of the weights")
     given = {"successes": np.full(n, np.nan), **given, "sampling": entry["sampling"]}
 
-    rows = schema.encode(as_frame(schema, columns, n))
     numbers = [rows.fixed, rows.offset, *(term.values for term in rows.terms)]
     require_valid(all(np.isfinite(values).all() for values in numbers), "a value in the data")
     for t, term in enumerate(rows.terms):

@@ -260,6 +260,10 @@ def _info(saved: dict[str, Any]) -> Info:
 
 
 def _overview(saved: dict[str, Any], model: Model) -> dict[str, Any]:
+    if model.outcomes:
+        each = list(zip(saved["outcomes"], model.outcomes, strict=True))
+        require_valid(all(type(own["n_obs"]) is int for own, _ in each), "the overview")
+        return {"outcomes": [{"n_obs": own["n_obs"], **_overview(own, m)} for own, m in each]}
     rows = saved["within_cluster_correlation"]
     labels = list(cluster_levels(model))
     require_valid([row["term"] for row in rows] == labels, "the overview")

@@ -15,7 +15,7 @@ from limen.errors import LimenError, damage, require_valid
 from limen.formula.evaluate import Evaluator, Learned
 from limen.formula.parse import parse_formula
 from limen.formula.random_terms import Groups
-from limen.formula.schema import Schema, Variable, make_rows
+from limen.formula.schema import MVBIND, Schema, Variable, make_rows
 
 
 def schema_to_json(schema: Schema, groups: bool = True) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def schema_to_json(schema: Schema, groups: bool = True) -> dict[str, Any]:
                 "levels": [levels.tolist() for levels in own.levels],
                 "members": None if own.members is None else own.members.tolist(),
             }
-            if groups
+            if groups and not own.unlabelled
             else len(own)
             for own in schema.groups
         ],
@@ -113,9 +113,16 @@ def _rebuild(saved: dict[str, Any]) -> Schema:
         require_valid(reference in range(len(learned.levels[text])), f"the reference of {text}")
     require_valid(len(saved["groups"]) == len(formula.random), "the number of random terms")
     groups = tuple(
-        (_groups if saved["has_groups"] else _unlabelled)(entry, len(part.group))
+        (_groups if saved["has_groups"] and not part.node.calls("mvbind") else _unlabelled)(
+            entry, len(part.group)
+        )
         for entry, part in zip(saved["groups"], formula.random, strict=True)
     )
+
+    if formula.outcomes:
+        events = learned.transforms[MVBIND]["events"]
+        named = all(isinstance(event, str | None) for event in events)
+        require_valid(named and len(events) == len(formula.outcomes), "the events")
 
     # Coding no rows runs every expression on the saved state, and yields the names.
     none = np.empty(0, dtype=np.int64)
@@ -164,7 +171,9 @@ def _state(state: Any) -> dict[str, Any]:
 def _unlabelled(count: int, n_columns: int) -> Groups:
     require_valid(type(count) is int and 0 < count < 2**53, "the number of groups")
     none = np.empty((n_columns, 0), dtype=np.int64)
-    return Groups(tuple(none), none if n_columns > 1 else None, count if n_columns else 0)
+    return Groups(
+        tuple(none), none if n_columns > 1 else None, count if n_columns or count > 1 else 0
+    )
 
 
 def _groups(entry: dict[str, Any], n_columns: int) -> Groups:
