@@ -151,7 +151,7 @@ def test_rare_events_are_not_rounded_away():
 
 @pytest.mark.parametrize("signal", [KeyboardInterrupt, TimeoutError])
 def test_an_interruption_stops_the_report(ohio, tmp_path, monkeypatch, signal):
-    def interrupted(*_):
+    def interrupted(*_, **options):
         raise signal
 
     monkeypatch.setattr(analyses, "avg_comparisons", interrupted)

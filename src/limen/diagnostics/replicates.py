@@ -139,7 +139,7 @@ def unweighted(sample: Sample, family: Family) -> tuple[Sample, Ints]:
     if (weights := sample.weights) is not None and family.n_thresholds:
         _require_few_copies(weights, len(weights))  # a sum of scores would lose the categories
         source = np.repeat(source, weights.astype(np.int64))
-        sample = replace(sample.subset(source), weights=None)
+        sample = family.without_row_weights(sample)
     elif weights is not None:
         # Events and non-events of one setting are listed apart, but are one binomial draw.
         rows = sample.rows

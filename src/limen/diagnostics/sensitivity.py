@@ -51,7 +51,8 @@ def sensitivity(
     progress : bool
         Whether a long run reports on standard error.
     **options
-        Such as `newdata`, `by`, `weights` and `conf_level`, for the analysis.
+        Such as `newdata`, `by`, `weights` and `conf_level`, for the analysis. An ordered outcome
+        has a row for each category, or with `cumulative=True` for being above each.
 
     Returns
     -------
@@ -106,7 +107,10 @@ def sensitivity(
         back = {"loglik": loglik, "aic": aic, "fitted": fitted, "note": note}
         table = table.rename(columns={name: name + "_" for name in (*front, *back)})
         tables.append(table.assign(**front, **back)[[*front, *table.columns, *back]])
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    if options.get("cumulative"):
+        table.attrs["cumulative"] = True
+    return table
 
 
 def _refit(fit: Fit, link: str, distribution: str) -> Fit:

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from limen.data.labels import label_text
 from limen.diagnostics.autocorrelation import ROW_ORDER
 from limen.diagnostics.calibration import OVERALL
 from limen.diagnostics.diagnose import Diagnosis, diagnose, require_data
@@ -34,17 +35,18 @@ def calibration(
     """
     variable, table = _part(fit, "calibration", "variable", variable)
     ax, numeric = canvas.axes(ax), len(table) > 2 and table["value"].notna().all()
+    ordered = bool(_diagnosis(fit).categories)
     if variable == OVERALL:
         canvas.against_model(ax, table["predicted"], table)
-        canvas.percent(ax.xaxis)
+        if not ordered:
+            canvas.percent(ax.xaxis)
     elif numeric:
         canvas.against_model(ax, table["value"], table)
     else:
         canvas.against_model(ax, range(len(table)), table, joined=False)
         canvas.name_ticks(ax, table["bin"])
-    canvas.percent(ax.yaxis)
-    along = "Population probability" if variable == OVERALL else variable
-    canvas.name_axes(ax, along, "Proportion with the event")
+    overall = "Predicted mean score" if ordered else "Population probability"
+    _name_means(ax, fit, overall if variable == OVERALL else variable)
     return ax
 
 
@@ -62,7 +64,10 @@ def clusters(fit: Fit | Diagnosis, term: str | None = None, *, ax: Axes | None =
     canvas.against_model(ax, range(len(table)), table, joined=False)
     canvas.name_ticks(ax, table["events"])
     ax.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    canvas.name_axes(ax, f"Events in a cluster of {term}", "Number of clusters")
+    counted = "Events"
+    if _diagnosis(fit).categories:
+        counted = "Total score" if table["events"].iloc[0] == "0" else "Share of the top score"
+    canvas.name_axes(ax, f"{counted} in a cluster of {term}", "Number of clusters")
     return ax
 
 
@@ -137,8 +142,7 @@ def link(fit: Fit | Diagnosis, *, ax: Axes | None = None) -> Axes:
     ax.plot(x, table["predicted"].to_numpy(), color=BLUE, label="Model")
     ax.plot(x, table["flexible"].to_numpy(), "--", color=ORANGE, label="Flexible link")
     ax.plot(x, table["observed"].to_numpy(), "o", color=INK, markersize=4.5, label="Observed")
-    canvas.percent(ax.yaxis)
-    canvas.name_axes(ax, "Linear predictor", "Proportion with the event")
+    _name_means(ax, fit, "Linear predictor")
     canvas.legend(ax, 3)
     return ax
 
@@ -169,9 +173,22 @@ def residuals(fit: Fit | Diagnosis, *, labels: bool = True, ax: Axes | None = No
     lines = ax.plot([rank[rows].mean() for rows in bins], quartiles, "o-", color=INK, markersize=3)
     lines[0].set_label("Observed quartiles")
     ax.set(xlim=(0, 1), ylim=(0, 1), yticks=[0, *levels, 1])
-    canvas.name_axes(ax, "Rank of the population probability", "Quantile residual")
+    mean = "predicted mean score" if _diagnosis(fit).categories else "population probability"
+    canvas.name_axes(ax, f"Rank of the {mean}", "Quantile residual")
     canvas.legend(ax)
     return ax
+
+
+def _name_means(ax: Axes, fit: Fit | Diagnosis, along: str) -> None:
+    """Label axes that show proportions or, for an ordered outcome, mean scores."""
+    names = [canvas.shorten(label_text(value), 10) for value in _diagnosis(fit).categories]
+    if names:
+        canvas.name_axes(ax, along, "")
+        scores = f"(0 = {names[0]}, {len(names) - 1} = {names[-1]})"
+        ax.set_ylabel(f"Mean score\n{canvas.literal(scores)}")
+    else:
+        canvas.percent(ax.yaxis)
+        canvas.name_axes(ax, along, "Proportion with the event")
 
 
 def _diagnosis(fit: Fit | Diagnosis) -> Diagnosis:

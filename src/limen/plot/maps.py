@@ -14,7 +14,7 @@ from limen._numerics.arrays import Floats
 from limen.effects.grid import predictors
 from limen.effects.predictions import predictions
 from limen.errors import LimenError, require_choice
-from limen.plot import canvas, predictor_values
+from limen.plot import canvas, categories, predictor_values
 from limen.plot.canvas import BLUE, INK, PALE
 from limen.results.fit import Fit, require_fit
 
@@ -22,7 +22,7 @@ _CELLS, _MOST_SITES = 4000, 1500  # chosen by eye, for a figure of this size
 _COARSE_CELLS = 900  # without labels: on a fine grid the uncertainty dips at each site
 _MOST_STRETCH = 50.0  # of latitude against longitude, which is unbounded at a pole
 _SHOWN = {
-    "probability": ("estimate", "viridis", "Probability of the event"),
+    "probability": ("estimate", "viridis", "Probability of {}"),
     "uncertainty": ("std_error", "cividis", "Standard error of the probability"),
 }
 
@@ -33,6 +33,8 @@ def map(
     *,
     term: str | None = None,
     at: Mapping[str, Any] | None = None,
+    category: Any = None,
+    cumulative: bool = False,
     labels: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
@@ -51,6 +53,9 @@ def map(
     at : dict, optional
         Values of the predictors, of a third coordinate, and of the group of a field that has
         copies. By default they are typical values, and the group of the first row.
+    category, cumulative : optional
+        For an ordered outcome, the category to map, or if `cumulative` the chance of being above
+        it. By default, that of being above the category that divides the population most evenly.
     labels : bool
         Whether to show where the sites are. If not, the grid is coarser and its limits rounded.
     ax : Axes, optional
@@ -67,6 +72,7 @@ def map(
     """
     require_fit(fit)
     require_choice("show", show, _SHOWN)
+    k, cumulative, event = categories.chosen_event(fit, category, cumulative)
     fields = {t.label: t for t in fit.model.terms if t.over == "place"}
     label = canvas.choose(
         "term", term, fields, "A map needs a field, such as an exponential or matern term."
@@ -96,8 +102,10 @@ def map(
     places = {name: x.ravel() for name, x in zip(names, np.meshgrid(*centres), strict=False)}
     if lonlat:
         places[names[0]] = (places[names[0]] - west) % 360 + west
-    table = predictions(fit, predictor_values.grid(fit, places, at), target="specific", given=label)
-    column, colours, title = _SHOWN[show]
+    rows = predictor_values.grid(fit, places, at)
+    table = predictions(fit, rows, target="specific", given=label, cumulative=cumulative)
+    table, (column, colours, title) = table.iloc[k * len(rows) : (k + 1) * len(rows)], _SHOWN[show]
+    title = title.format(event)
     ax, values = canvas.axes(ax), table[column].to_numpy()
     sites = sites[canvas.spaced(len(sites), _MOST_SITES * labels)]
     if len(centres) == 1:
@@ -116,7 +124,9 @@ def map(
     size = float(np.clip(30 / np.sqrt(len(sites) or 1), 1.2, 3.5))
     ax.plot(*sites.T, "o", markersize=size, mfc="white", mec=INK, mew=size / 7)
     side = "top" if surface.shape[1] > 1.4 * surface.shape[0] else "right"
-    bar = ax.figure.colorbar(image, ax=ax, location=side, label=title, aspect=30)
+    bar = ax.figure.colorbar(
+        image, ax=ax, location=side, label=canvas.literal(title, 40, 2), aspect=30
+    )
     canvas.percent(bar.ax.xaxis if side == "top" else bar.ax.yaxis)
     ax.locator_params(nbins=5)
     if lonlat and not west <= limits[0, 0] <= limits[0, 1] <= west + 360:

@@ -17,7 +17,9 @@ from limen.diagnostics.sensitivity import sensitivity as refit
 from limen.effects.comparisons import avg_comparisons
 from limen.effects.predictions import predictions
 from limen.errors import LimenError
-from limen.plot import canvas, predictor_values
+from limen.model.association import threshold_predictors
+from limen.model.events import Event, events
+from limen.plot import canvas, categories, predictor_values
 from limen.plot.canvas import BLUE, ORANGE, PALE
 from limen.results.fit import Fit, require_fit
 
@@ -46,7 +48,7 @@ def effects(
         that its units do not matter, and a factor's first 12 levels with the first of them.
     ax : Axes, optional
     **options
-        For `avg_comparisons`, such as `comparison` and `by`.
+        For `avg_comparisons`, such as `comparison`, `by` and `cumulative`.
 
     Examples
     --------
@@ -61,7 +63,7 @@ def effects(
         table = avg_comparisons(table, usual_contrasts(table, variables), **options)
     _require(table, ["term", "contrast", *_NUMBERS], "avg_comparisons")
     ax = canvas.axes(ax, len(table))
-    _draw(ax, quantities(table), table, options)
+    _draw(ax, quantities(table, options), table, options)
     return ax
 
 
@@ -93,7 +95,10 @@ def sensitivity(
             variables = usual_contrasts(table, variables)
         table = refit(table, variables, **options)
     _require(table, ["link", "distribution", "fitted", *_NUMBERS], "sensitivity")
-    labels, names = model_names(table), quantities(table.drop(columns=["link", "distribution"]))
+    labels, names = (
+        model_names(table),
+        quantities(table.drop(columns=["link", "distribution"]), options),
+    )
     if len(set(names)) > 1:
         order = pd.factorize(pd.Series(names))[0].argsort(kind="stable")
         table, labels = table.iloc[order], [f"{names[k]}; {labels[k]}" for k in order]
@@ -120,9 +125,9 @@ def model_names(table: pd.DataFrame) -> list[str]:
     return [link + f", {DISTRIBUTIONS.get(name, name)}" * several for link, name in pairs]
 
 
-def quantities(table: pd.DataFrame) -> list[str]:
+def quantities(table: pd.DataFrame, options: dict[str, Any]) -> list[str]:
     """A name for each row, from the columns that come before the estimate."""
-    labels = []
+    labels, cumulative = [], options.get("cumulative") or table.attrs.get("cumulative")
     for row in table.iloc[:, : list(table.columns).index("estimate")].to_dict("records"):
         parts = []
         if "contrast" in row:
@@ -130,6 +135,8 @@ def quantities(table: pd.DataFrame) -> list[str]:
             if contrast.count(sign := " / " if " / " in contrast else " - ") == 1:
                 contrast = " vs ".join(map(_side, contrast.split(sign)))
             parts.append(f"{canvas.shorten(str(row.pop('term')), 24)}: {contrast}")
+        if cumulative and "category" in row:
+            parts.append(f"category > {predictor_values.value_text(row.pop('category'))}")
         labels.append(
             ", ".join(
                 [*parts, *(f"{k} = {predictor_values.value_text(v)}" for k, v in row.items())]
@@ -185,10 +192,14 @@ def curves(
     variable: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
+    category: Any = None,
+    cumulative: bool = False,
     labels: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """The population probability with its 95% interval, the typical one, and the clusters' spread.
+
+    An ordered outcome has its categories' population probabilities stacked, the lowest first.
 
     Parameters
     ----------
@@ -197,6 +208,9 @@ def curves(
         The predictor on the x axis; by default, the first. Of a factor, the first 12 levels.
     at : dict, optional
         Values of other predictors. The rest are at their mean or their commonest level.
+    category, cumulative : optional
+        Draw one category of an ordered outcome, or if `cumulative` the chance of being above it.
+        `cumulative` alone takes the category that divides the population most evenly.
     labels : bool
         Whether the axis may end at the exact extremes, which are the values of single rows.
     ax : Axes, optional
@@ -215,16 +229,15 @@ def curves(
         _range(fit, name, labels) if continuous else predictor_values.compared_values(fit, name)
     )
     rows = predictor_values.grid(fit, {name: values}, at)
-    table, typical = predictions(fit, rows), fit.predict(rows, "typical")
-    estimate, low, high = (table[k].to_numpy() for k in ("estimate", "conf_low", "conf_high"))
-    ax, mixed, (bottom, top) = canvas.axes(ax), bool(fit.model.terms), _spread(fit, rows)
-    label = "Population" if mixed else "Probability"
+    x = values if continuous else np.arange(len(values))
+    if fit.model.schema.categories and category is None and not cumulative:
+        ax, event = canvas.axes(ax), "each category"
+        categories.stack(ax, fit, rows, x, continuous)
+    else:
+        k, cumulative, event = categories.chosen_event(fit, category, cumulative)
+        ax = canvas.axes(ax)
+        _one_curve(ax, fit, rows, x, continuous, k, cumulative)
     if continuous:
-        ax.plot(values, estimate, color=BLUE, linewidth=2, label=label, zorder=3)
-        ax.fill_between(values, low, high, color=PALE, lw=0, label="95% interval", zorder=1.5)
-        if mixed:
-            ax.plot(values, typical, "--", color=ORANGE, linewidth=1.8, label="Typical cluster")
-            ax.fill_between(values, bottom, top, **_SPREAD)
         ax.margins(x=0)
         dated = isinstance(values, pd.DatetimeIndex)
         locator = (
@@ -236,18 +249,38 @@ def curves(
         if dated:
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     else:
-        x = np.arange(len(values))
+        canvas.name_ticks(ax, map(predictor_values.value_text, values))
+    canvas.percent(ax.yaxis)
+    canvas.name_axes(ax, name, f"Probability of {event}")
+    return ax
+
+
+def _one_curve(
+    ax: Axes, fit: Fit, rows: pd.DataFrame, x: Any, joined: bool, k: int, cumulative: bool
+) -> None:
+    """That of the model's event `k`."""
+    table = predictions(fit, rows, cumulative=cumulative).iloc[k * len(x) : (k + 1) * len(x)]
+    typical = fit.predict(rows, "typical", cumulative=cumulative).reshape(len(x), -1)[:, k]
+    estimate, low, high = (table[n].to_numpy() for n in _NUMBERS)
+    mixed, (bottom, top) = (
+        bool(fit.model.terms),
+        _spread(fit, rows, events(fit.model, cumulative)[k]),
+    )
+    label = "Population" if mixed else "Probability"
+    if joined:
+        ax.plot(x, estimate, color=BLUE, linewidth=2, label=label, zorder=3)
+        ax.fill_between(x, low, high, color=PALE, lw=0, label="95% interval", zorder=1.5)
+        if mixed:
+            ax.plot(x, typical, "--", color=ORANGE, linewidth=1.8, label="Typical cluster")
+            ax.fill_between(x, bottom, top, **_SPREAD)
+    else:
         ax.plot(x - 0.1 * mixed, estimate, "o", color=BLUE, label=label)
         ax.vlines(x - 0.1 * mixed, low, high, color=BLUE, linewidth=1.8, label="95% interval")
         if mixed:
             ax.plot(x + 0.1, typical, "s", color=ORANGE, fillstyle="none", label="Typical cluster")
             ax.bar(x, top - bottom, 0.55, bottom, **_SPREAD)
-        canvas.name_ticks(ax, map(predictor_values.value_text, values))
     ax.set_ylim(0, min(ax.get_ylim()[1], 1))
-    canvas.percent(ax.yaxis)
-    canvas.name_axes(ax, name, "Probability of the event")
     canvas.legend(ax)
-    return ax
 
 
 def _range(fit: Fit, name: str, exact: bool) -> Any:
@@ -257,15 +290,20 @@ def _range(fit: Fit, name: str, exact: bool) -> Any:
     return np.linspace(low, high, 60)
 
 
-def _spread(fit: Fit, frame: pd.DataFrame) -> Floats:
-    """The probabilities at the 10th and 90th percentiles of the random terms' sum."""
+def _spread(fit: Fit, frame: pd.DataFrame, event: Event) -> Floats:
+    """The 10th and 90th percentiles of the probability, over the random terms' sum."""
     model, rows = fit.model, fit.encode(frame)
+    # An inner category's probability rises and falls, so its percentiles are not the sum's.
+    levels = (np.arange(1000) + 0.5) / 1000 if event.is_between else _MIDDLE
     if model.mixing is None:
-        shift = ndtri(_MIDDLE)[:, None] * np.sqrt(model.variance(fit.parameters, rows))
+        shift = ndtri(levels)[:, None] * np.sqrt(model.variance(fit.parameters, rows))
     else:
         weight, mean, sd = model.mixing.components(fit.parameters[model.spans[0]])
         points = mean + sd * ndtri((np.arange(1000)[:, None] + 0.5) / 1000)
         weights = np.broadcast_to(weight, points.shape).ravel()
-        ends = np.quantile(points.ravel(), _MIDDLE, weights=weights, method="inverted_cdf")
+        ends = np.quantile(points.ravel(), levels, weights=weights, method="inverted_cdf")
         shift = ends[:, None]
-    return model.link.cdf(model.predictor(fit.parameters, rows) + shift)
+    passing = model.link.cdf(threshold_predictors(model, fit.parameters, rows)[:, None] + shift)
+    chance = 1.0 if event.above is None else passing[event.above]
+    chance = chance - (0.0 if event.below is None else passing[event.below])
+    return np.quantile(chance, _MIDDLE, axis=0) if event.is_between else np.sort(chance, axis=0)

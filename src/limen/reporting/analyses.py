@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from limen.data.labels import label_text
 from limen.diagnostics.diagnose import Diagnosis, diagnose
 from limen.diagnostics.event_counts import unusual_message
 from limen.diagnostics.sensitivity import sensitivity
 from limen.effects.comparisons import avg_comparisons
 from limen.effects.grid import predictors
 from limen.effects.icc import icc
-from limen.plot import predictor_values
+from limen.plot import categories, predictor_values
 from limen.plot.predictor_effects import usual_contrasts
 from limen.reporting.elements import Omitted, Paragraph, attempt
+from limen.reporting.words import quoted
 from limen.results.fit import Fit
 
 MOST_FEATURED = 5
@@ -35,18 +37,43 @@ class Analyses:
     progress: bool
 
     @cached_property
+    def categories(self) -> list[str]:
+        return list(map(label_text, self.fit.model.schema.categories))
+
+    @cached_property
+    def event(self) -> str:
+        """What the differences are in. Of an ordered outcome, passing its middle threshold."""
+        schema = self.fit.model.schema
+        if self.categories:
+            return f"a category above {quoted(self.categories[categories.middle(self.fit)])}"
+        return "an event" if schema.event is None else f"{schema.response} = {schema.event}"
+
+    @cached_property
     def effects(self) -> pd.DataFrame | Paragraph:
-        """Every predictor's average differences, with the `low` and `high` values compared."""
+        """Every predictor's average differences in the probability of the `event`."""
+        return attempt("Effects", lambda: self._for_event(self._differences(bool(self.categories))))
 
-        def work() -> pd.DataFrame:
-            if not predictors(self.require_data()):
-                raise Omitted("The model has no predictors.")
-            values = usual_contrasts(self.fit, None, exact=self.labels)
-            pairs = [(first, other) for first, *rest in values.values() for other in rest]
-            low, high = (pd.Series(side, dtype=object) for side in zip(*pairs, strict=True))
-            return avg_comparisons(self.fit, values).assign(low=low, high=high)
+    @cached_property
+    def by_category(self) -> pd.DataFrame:
+        """The same for each category of an ordered outcome."""
+        return self._differences(cumulative=False)
 
-        return attempt("Effects", work)
+    def _differences(self, cumulative: bool) -> pd.DataFrame:
+        """With the `low` and `high` values compared, and the number of that `pair`."""
+        if not predictors(self.require_data()):
+            raise Omitted("The model has no predictors.")
+        values = usual_contrasts(self.fit, None, exact=self.labels)
+        pairs = [(first, other) for first, *rest in values.values() for other in rest]
+        table = avg_comparisons(self.fit, values, cumulative=cumulative)
+        pair = np.arange(len(pairs)).repeat(len(table) // len(pairs))
+        low, high = (pd.Series([pairs[k][side] for k in pair], dtype=object) for side in (0, 1))
+        return table.assign(low=low, high=high, pair=pair)
+
+    def _for_event(self, cumulative: pd.DataFrame) -> pd.DataFrame:
+        if not self.categories:
+            return cumulative
+        rows = cumulative.iloc[categories.middle(self.fit) :: len(self.categories) - 1]
+        return rows.drop(columns="category").reset_index(drop=True)
 
     @cached_property
     def featured(self) -> pd.DataFrame:
@@ -54,7 +81,9 @@ class Analyses:
         if isinstance(self.effects, Paragraph):
             return pd.DataFrame(columns=["term", "low", "high"])
         table = self.effects.dropna(subset="estimate")
-        clarity = (table["estimate"] / table["std_error"]).abs().replace(np.inf, 0).fillna(0)
+        every = self.by_category if self.categories else table
+        clarity = (every["estimate"] / every["std_error"]).abs().replace(np.inf, 0).fillna(0)
+        clarity = table["pair"].map(clarity.groupby(every["pair"]).max())
         table = table.loc[clarity.sort_values(ascending=False, kind="stable").index]
         table = table.drop_duplicates("term")
         if self.variables is None:
@@ -82,7 +111,8 @@ class Analyses:
             values = {row.term: [row.low, row.high] for row in self.featured.itertuples()}
             fit = self.require_data()
             quick = ["t", "skew", "mixture"] if self.skips_mass_points else None
-            return sensitivity(fit, values or None, distributions=quick, progress=self.progress)
+            options: Any = {"progress": self.progress, "cumulative": bool(self.categories)}
+            return self._for_event(sensitivity(fit, values or None, distributions=quick, **options))
 
         return attempt("Sensitivity", work)
 

@@ -21,7 +21,7 @@ from limen.reporting import words
 from limen.reporting.analyses import Analyses
 from limen.reporting.elements import PageSection, gather
 from limen.reporting.findings import findings
-from limen.reporting.methods import data_name, methods
+from limen.reporting.methods import data_name, methods, model_kind
 from limen.reporting.sections import checks, effects, model
 from limen.reporting.sections import sensitivity as other_models
 from limen.results.fit import Fit, require_fit
@@ -106,7 +106,7 @@ def report(
 
 def _render(fit: Fit, title: str | None, labels: bool, parts: list[PageSection]) -> str:
     schema = fit.model.schema
-    kind = f"{fit.link.capitalize()} {'mixed model' if schema.random else 'regression'}"
+    kind = model_kind(fit).capitalize()
     groups = {":".join(t.group): schema.n_levels(i) for i, t in enumerate(schema.random) if t.group}
     facts = [data_name(fit), words.counted(fit.n_obs, "observation")]
     facts += [f"{words.counted(n, 'level')} of {group}" for group, n in groups.items()]

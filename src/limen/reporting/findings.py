@@ -11,7 +11,6 @@ from limen.plot.predictor_effects import model_names
 from limen.reporting import words
 from limen.reporting.analyses import WITHOUT_DATA, Analyses, contrast_text, records
 from limen.reporting.elements import Block, Paragraph, gather
-from limen.results.fit import Fit
 
 _CLEARLY_BETTER = 10  # in AIC; the rule of thumb of Burnham and Anderson (2002)
 
@@ -19,11 +18,6 @@ _CLEARLY_BETTER = 10  # in AIC; the rule of thumb of Burnham and Anderson (2002)
 def findings(found: Analyses) -> list[Block]:
     parts = _cautions, _level, _effects, _dependence, _checks, _sensitivity
     return [block for part in parts for block in gather("A finding", partial(part, found))]
-
-
-def event_text(fit: Fit) -> str:
-    schema = fit.model.schema
-    return "an event" if schema.event is None else f"{schema.response} = {schema.event}"
 
 
 def _cautions(found: Analyses) -> list[Block]:
@@ -41,10 +35,18 @@ def _cautions(found: Analyses) -> list[Block]:
 
 def _level(found: Analyses) -> list[Block]:
     fit = found.fit
+    if found.categories:
+        shares = zip(fit.overview["population_probability"], found.categories, strict=True)
+        each = listing(f"{words.percent(p)} for {words.quoted(name)}" for p, name in shares)
+        return [
+            Paragraph(
+                f"On average in the population, they are {each}.", "The categories' probabilities."
+            )
+        ]
     population, typical = (
         words.percent(fit.overview[f"{target}_probability"]) for target in ("population", "typical")
     )
-    lead = f"The probability of {event_text(fit)} is {population} on average."
+    lead = f"The probability of {found.event} is {population} on average."
     if population == typical:
         return [Paragraph("", lead)]
     text = (
@@ -55,7 +57,7 @@ def _level(found: Analyses) -> list[Block]:
 
 
 def _effects(found: Analyses) -> list[Block]:
-    blocks: list[Block] = [_effect(row) for row in found.featured.itertuples()]
+    blocks: list[Block] = [_effect(found, row) for row in found.featured.itertuples()]
     if blocks and not isinstance(found.effects, Paragraph):
         note = (
             "Each comparison holds the other covariates as observed, and is not proof of a cause."
@@ -66,16 +68,26 @@ def _effects(found: Analyses) -> list[Block]:
     return blocks
 
 
-def _effect(row: Any) -> Paragraph:
+def _effect(found: Analyses, row: Any) -> Paragraph:
+    of, stated = f" of {found.event}" * bool(found.categories), [row]
+    text = f"at {contrast_text(row, 'rather than')}, the probability{of} is "
+    text += _change(row, "percentage points", "95% interval of the change: ") + "."
+    if len(found.categories) > 2:
+        each = records(found.by_category[found.by_category["pair"] == row.pair])
+        lowest, highest = (words.quoted(found.categories[k]) for k in (0, -1))
+        text += f" That of the lowest category, {lowest}, is {_change(each[0])}, and that of the"
+        text += f" highest, {highest}, is {_change(each[-1])}."
+        stated += [each[0], each[-1]]
+    if all(own.conf_low <= 0 <= own.conf_high for own in stated):
+        text += " The data are also compatible with no difference."
+    return Paragraph(text, f"{row.term}:")
+
+
+def _change(row: Any, unit: str = "points", lead: str = "") -> str:
     interval = words.points(row.estimate, row.conf_low, row.conf_high)[1]
     size = words.points(abs(row.estimate), row.conf_low, row.conf_high)[0]
     side = "higher" if row.estimate > 0 else "lower"
-    text = f"at {contrast_text(row, 'rather than')}, the probability is {size} percentage points"
-    text += f" {side}" + f" (95% interval of the change: {interval})" * math.isfinite(row.conf_low)
-    doubt = " The data are also compatible with no difference." * (
-        row.conf_low <= 0 <= row.conf_high
-    )
-    return Paragraph(f"{text}.{doubt}", f"{row.term}:")
+    return f"{size} {unit} {side}" + f" ({lead}{interval})" * math.isfinite(row.conf_low)
 
 
 def _dependence(found: Analyses) -> list[Block]:
@@ -90,9 +102,8 @@ def _dependence(found: Analyses) -> list[Block]:
         )
         interval = f" ({low} to {high})" * math.isfinite(row.conf_high + row.conf_low)
         parts.append(f"{value}{interval} if they have the same {same}")
-    return [
-        Paragraph(f"Two outcomes have a response correlation of {listing(parts)}.", "Dependence.")
-    ]
+    two = "The scores of two outcomes" if found.categories else "Two outcomes"
+    return [Paragraph(f"{two} have a response correlation of {listing(parts)}.", "Dependence.")]
 
 
 def _checks(found: Analyses) -> list[Block]:
@@ -120,6 +131,9 @@ def _sensitivity(found: Analyses) -> list[Block]:
     shift = words.points((table["estimate"] - own).abs().max(), 0, 0)[0]
     kinds = "links" + " or distributions" * (table["distribution"].nunique() > 1)
     what = "differences above move" if "term" in table else "average probability moves"
+    if found.categories:
+        what = f"differences in the probability of {found.event} move"
+        what = what if "term" in table else f"probability of {found.event} moves"
     text = (
         f"Under {words.counted(others, 'model')} with other {kinds}, the {what} by up to {shift} "
         "percentage points."

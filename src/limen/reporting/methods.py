@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from limen._version import __version__
+from limen.data.labels import label_text
 from limen.data.spelling import listing
 from limen.reporting import words
 from limen.reporting.analyses import Analyses
@@ -31,11 +32,25 @@ def data_name(fit: Fit) -> str | None:
     return None if name == "-" else name
 
 
+def model_kind(fit: Fit) -> str:
+    ordered = "ordered " * bool(fit.model.schema.categories)
+    return f"{ordered}{fit.link} {'mixed model' if fit.model.terms else 'regression'}"
+
+
 def _model(fit: Fit) -> list[str]:
     terms, info, family = fit.model.terms, fit.info, fit.model.mixing
-    kind = f"{fit.link} {'mixed model' if terms else 'regression'}"
-    sentences = [f"We analysed {words.counted(fit.n_obs, 'observation')} with a {kind}"]
+    schema = fit.model.schema
+    kind = f"{'an' if schema.categories else 'a'} {model_kind(fit)}"
+    sentences = [f"We analysed {words.counted(fit.n_obs, 'observation')} with {kind}"]
     sentences[0] += f" that had {listing(term.description for term in terms)}." if terms else "."
+    if schema.categories:
+        order = listing(words.quoted(label_text(value)) for value in schema.categories)
+        freed = [":".join(node.name for node in term) for term in schema.parsed.nominal]
+        sentences.append(
+            f"It was a cumulative link model for the categories {order}, in that order, in which a "
+            "positive coefficient favours higher ones. Each covariate had one effect at all "
+            "thresholds" + (f", except {listing(freed)}." if freed else ".")
+        )
     if terms:
         shape = f" Their distribution was modelled as: {family.title}." if family else ""
         taken = "normal and " * (family is None) + "independent of the covariates"
@@ -86,6 +101,8 @@ def _analyses(found: Analyses) -> list[str]:
         sentences.append(f"Probabilities are averaged over {over}the observed covariates.")
         if found.fit.covariance_root is not None:
             sentences.append("Their 95% intervals use the delta method in all parameters.")
+    if found.categories:
+        sentences.append("Where a score is needed, the categories count as 0, 1 and so on.")
     if not isinstance(found.diagnosis, Paragraph) and len(found.diagnosis.checks):
         names = listing(found.diagnosis.checks["check"])
         sentences.append(

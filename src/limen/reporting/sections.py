@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ TITLES = {
     "independence": "Independence of random effects and covariates",
     "normality": "Normality of the random effects",
     "link": "Shape of the link",
+    "thresholds": "Common effects across thresholds",
 }
 _READING = (
     "In the plots, a band holds the observed value in 95% of data sets simulated from the model. "
@@ -46,21 +48,37 @@ _READING = (
 def effects(found: Analyses) -> list[Block]:
     table = found.effects
     blocks: list[Block] = (
-        [table] if isinstance(table, Paragraph) else _difference_table(found.fit, table)
+        [table] if isinstance(table, Paragraph) else _difference_table(found, table)
     )
+    if len(found.categories) > 2 and not isinstance(table, Paragraph):
+        blocks += gather("Differences by category", lambda: _category_table(found))
     blocks += gather("Curves", lambda: _curves(found))
     return blocks + (
         gather("Maps", lambda: _maps(found.fit, found.labels)) if found.fit.design else []
     )
 
 
-def _difference_table(fit: Fit, table: pd.DataFrame) -> list[Block]:
+def _category_table(found: Analyses) -> list[Block]:
+    table, names = found.by_category, found.categories
+    table = table[table["pair"].isin(found.featured["pair"])]
+    rows = [
+        [r.term, contrast_text(r), name, *words.points(r.estimate, r.conf_low, r.conf_high)]
+        for r, name in zip(records(table), cycle(names))
+    ]
+    header = ["variable", "comparison", "category", "difference", "95% interval"]
+    section = Section("Differences by category, in percentage points", header, rows, 3)
+    note = "For the comparisons in the findings. The differences of each add up to zero."
+    return [TableBlock(section, note, wide=True)] if rows else []
+
+
+def _difference_table(found: Analyses, table: pd.DataFrame) -> list[Block]:
+    fit, of = found.fit, _of_event(found)
     rows = [
         [r.term, contrast_text(r), *words.points(r.estimate, r.conf_low, r.conf_high)]
         for r in records(table)
     ]
     header = ["variable", "comparison", "difference", "95% interval"]
-    note, variables = "Population-averaged.", fit.model.schema.variables
+    note, variables = f"{of}Population-averaged.", fit.model.schema.variables
     if any(predictor_values.is_continuous(fit, name) for name in table["term"]):
         note += (
             " A number is compared at about its quartiles, or at its extremes if those are equal."
@@ -80,8 +98,12 @@ def _difference_table(fit: Fit, table: pd.DataFrame) -> list[Block]:
         TableBlock(
             Section("Differences in probability, in percentage points", header, rows, 2), note
         ),
-        picture("Average differences", caption, partial(plot.effects, shown), len(shown)),
+        picture("Average differences", of + caption, partial(plot.effects, shown), len(shown)),
     ]
+
+
+def _of_event(found: Analyses) -> str:
+    return f"For the probability of {found.event}. " * bool(found.categories)
 
 
 def _curves(found: Analyses) -> list[Block]:
@@ -93,7 +115,9 @@ def _curves(found: Analyses) -> list[Block]:
     blocks: list[Block] = []
     for name, at in wanted[: 2 if len(wanted) == 3 else _MOST_CURVES]:
         caption = _held(fit, [name], at)
-        if fit.model.terms and not blocks:
+        if found.categories:
+            caption = f"For the population, from the lowest category up. {caption}"
+        elif fit.model.terms and not blocks:
             caption = f"{_TARGETS} {caption}"
         title = f"Probability by {name}" + "".join(
             f", at {k} = {predictor_values.value_text(v)}" for k, v in at.items()
@@ -172,8 +196,9 @@ def model(found: Analyses) -> list[Block]:
             plots.append(picture(title, caption, draw))
     for term in lagged[:_MOST_PLOTS] if fit.design else ():
         caption = (
-            "Correlation of the random terms (field), of the latent liabilities, and of the yes/no "
-            "responses, the last with its 95% interval."
+            "Correlation of the random terms (field), of the latent liabilities, and of the "
+            f"{'scores' if found.categories else 'yes/no responses'}, the last with its 95% "
+            "interval."
         )
         plots.append(
             picture(
@@ -212,10 +237,11 @@ def _icc_table(table: pd.DataFrame, wide: bool) -> TableBlock:
         rows.append(
             [row.term, row.scale, value, low if pd.isna(row.conf_low) else f"{low} to {high}"]
         )
-    note = (
-        "Liability is the latent scale. The response scale is that of the yes/no outcomes, each "
-        f"with probability {words.percent(table['probability'].dropna().iloc[0])}."
-    )
+    outcomes = "categories' scores 0, 1 and so on"
+    if "probability" in table:
+        chance = words.percent(table["probability"].dropna().iloc[0])
+        outcomes = f"yes/no outcomes, each with probability {chance}"
+    note = f"Liability is the latent scale. The response scale is that of the {outcomes}."
     header = ["same", "scale", "estimate", "95% interval"]
     return TableBlock(
         Section("Correlation of two outcomes in a cluster", header, rows, 2), note, wide
@@ -226,27 +252,30 @@ def checks(found: Analyses) -> list[Block]:
     result = found.diagnosis
     if isinstance(result, Paragraph):
         return [result]
-    cards = []
+    cards, titles = [], TITLES | ({"clusters": "Scores by cluster"} if result.categories else {})
     for name, p, flagged, message in result.checks.itertuples(index=False):
         verdict = f"{'Flagged' if flagged else 'Not flagged'}, {words.p_value(p)}"
-        evidence = gather(TITLES[name], partial(_FIGURES[name], result))
-        cards.append(Card(TITLES[name], verdict, flagged, message, evidence))
+        evidence = gather(titles[name], partial(_FIGURES[name], result))
+        cards.append(Card(titles[name], verdict, flagged, message, evidence))
     if len(result.residuals):
         message = "Under the model, the residuals are uniform and their quartiles lie level."
         caption = "Where the outcomes fall among their simulations."
         draw = partial(plot.residuals, result, labels=found.labels)
-        drawn = picture("Residuals by risk", caption, draw)
+        drawn = picture(
+            f"Residuals by {'mean score' if result.categories else 'risk'}", caption, draw
+        )
         cards.append(Card("Quantile residuals", "", False, message, [drawn]))
     cards.sort(key=lambda card: len(card.blocks) == 1)  # the narrow ones pair up
     skipped = [
-        Paragraph(reason, f"{TITLES[name]}: does not apply.", "missing")
+        Paragraph(reason, f"{titles[name]}: does not apply.", "missing")
         for name, reason in result.skipped.items()
     ]
     return [Paragraph(f"{CAUTION} {_READING}"), *cards, *skipped]
 
 
 def _calibration(result: Diagnosis) -> list[Block]:
-    caption = "Rows are grouped by their population probability."
+    mean = "predicted mean score" if result.categories else "population probability"
+    caption = f"Rows are grouped by their {mean}."
     table, overall = result.tables["calibration"], partial(plot.calibration, result, OVERALL)
     blocks = [picture("Overall", caption, overall)] if OVERALL in set(table["variable"]) else []
     table = table[table["variable"] != OVERALL]
@@ -267,13 +296,20 @@ def _by_term(
 
 def _clusters(result: Diagnosis) -> list[Block]:
     caption = "How many clusters have each number or share of events."
+    if result.categories:
+        caption = "How many clusters have each total score, or share of the highest possible."
     blocks = _by_term(plot.clusters, result, "cluster_counts", caption)
     if "clusters" in result.tables and len(unusual := most_unusual(result.tables["clusters"])):
         rows = [
             [f"{r.term} {r.level}", f"{r.n:,}", f"{r.observed:,}", _expected(r)]
             for r in unusual.head(_MOST_ROWS).itertuples()
         ]
-        header = ["cluster", "outcomes", "events", "expected (95% range)"]
+        header = [
+            "cluster",
+            "outcomes",
+            "score" if result.categories else "events",
+            "expected (95% range)",
+        ]
         note = f"The {_MOST_ROWS} most unusual of {len(unusual):,}." * (len(unusual) > _MOST_ROWS)
         blocks.append(TableBlock(Section("Unusual clusters", header, rows), note))
     return blocks
@@ -307,7 +343,21 @@ def _normality(result: Diagnosis) -> list[Block]:
 
 def _link(result: Diagnosis) -> list[Block]:
     caption = "The flexible link adds the square and the cube of the linear predictor."
+    caption += " It also lets the thresholds spread out along it." * (len(result.categories) > 2)
     return [picture("Fitted and flexible links", caption, partial(plot.link, result))]
+
+
+def _thresholds(result: Diagnosis) -> list[Block]:
+    table = result.tables["thresholds"]
+    shown = table.nsmallest(_MOST_COVARIATES, "p_value").sort_index()
+    rows = [
+        [r.covariate, words.decimal(r.statistic, places=1), str(r.df), words.p_value(r.p_value)]
+        for r in records(shown)
+    ]
+    note = "The p-values allow for the number of covariates."
+    note += f" The {len(shown)} clearest of {len(table)}." * (len(shown) < len(table))
+    header = ["covariate", "chi-squared", "df", "test"]
+    return [TableBlock(Section("Against an effect at each threshold", header, rows), note)]
 
 
 _FIGURES = {
@@ -317,6 +367,7 @@ _FIGURES = {
     "independence": _independence,
     "normality": _normality,
     "link": _link,
+    "thresholds": _thresholds,
 }
 
 
@@ -344,7 +395,7 @@ def sensitivity(found: Analyses) -> list[Block]:
         (f"{row.term}: {contrast_text(row)}", table[table["term"] == row.term])
         for row in found.featured.head(MOST_FEATURED).itertuples()
     ]
-    caption = "With 95% intervals. The square is the fitted model."
+    caption = f"{_of_event(found)}With 95% intervals. The square is the fitted model."
     for title, part in parts or [("Average probability", table)]:
         blocks.append(picture(title, caption, partial(plot.sensitivity, part), len(part)))
     for (note, failed), names in remarks.items():

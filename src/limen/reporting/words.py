@@ -40,5 +40,9 @@ def p_value(p: float) -> str:
     return "p < 0.001" if p < 1e-3 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 
+def quoted(label: str) -> str:
+    return f"\N{LEFT DOUBLE QUOTATION MARK}{label}\N{RIGHT DOUBLE QUOTATION MARK}"
+
+
 def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}" + "s" * (n != 1)
