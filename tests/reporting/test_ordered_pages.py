@@ -116,7 +116,7 @@ def test_the_findings_give_the_middle_and_the_ends(tmp_path):
         f"above “<b>mild</b>” is {change[2:].sum():.1f} percentage points higher",
         f"“_none”, is {-change[0]:.1f} points lower",
         f"“severe”, is {change[3]:.1f} points higher",
-        f"arm 1 vs 0 $5 or $6 {change[2]:.1f}",
+        f"arm 1 vs 0 severe {change[3]:.1f}",
         "Thresholds term estimate",
         "Common effects across thresholds",
         "an ordered probit mixed model",
@@ -142,5 +142,5 @@ def test_a_model_without_its_data_has_a_page(tmp_path):
 def test_the_command_writes_the_page(tmp_path, capsys):
     data, page = tmp_path / "data.csv", tmp_path / "page.html"
     study().to_csv(data, index=False)
-    assert not main(["fit", "ordered(y) ~ x + (1 | g)", str(data), "--report", str(page)])
+    assert not main(["fit", str(data), "ordered(y) ~ x + (1 | g)", "--report", str(page)])
     assert "a category above “1”" in text_of(page) and "not available" not in text_of(page)

@@ -95,7 +95,7 @@ def _binned_autocorrelation(
     shared, within = n[unit] > 1, np.flatnonzero(n > 1)
     own = data.weighted(((1 - 2 * p) * shared)[:, None])[0] + (trials * p**2)[shared].sum()
     for k in range(1, data.top):  # what the square of a score has beyond the score
-        own = own + data.passed(k, 2.0 * k * shared[:, None])[0]
+        own = own + 2 * k * data.passed(k, shared[:, None].astype(np.float64))[0]
     sums = [(products(within, within) - own) / 2]
     sums += [products(a[bins == k], b[bins == k]) for k in range(binner.shape[0])]
     count = np.append((n * (n - 1)).sum() / 2, binner @ (n[a] * n[b]))

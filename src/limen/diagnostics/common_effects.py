@@ -8,7 +8,7 @@ Categories that are too rare for the chi-squared distribution keep their widths.
 import numpy as np
 import pandas as pd
 
-from limen._numerics.arrays import Floats
+from limen._numerics.arrays import Floats, sum_by
 from limen.data.spelling import listing
 from limen.diagnostics.extension import ByThreshold, extend
 from limen.diagnostics.significance import LEVEL, CheckResult, DoesNotApply
@@ -28,7 +28,7 @@ def check_thresholds(fit: Fit) -> CheckResult:
     if fit.model.family.n_thresholds < 2:
         raise DoesNotApply("Two categories have only one threshold.")
     weights = np.ones(len(sample)) if sample.sampling else sample.outcome_weights
-    counts = np.bincount(sample.successes.astype(int), weights, len(fit.model.schema.categories))
+    counts = sum_by(sample.successes.astype(int), weights, len(fit.model.schema.categories))
     rows, untested, reason = [], [], "No covariate has a common effect."
     for name, columns in _common_columns(fit.model).items():
         try:
