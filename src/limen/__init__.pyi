@@ -14,6 +14,7 @@ from .effects.correlations import correlations as correlations
 from .effects.correlogram import correlogram as correlogram
 from .effects.grid import datagrid as datagrid
 from .effects.icc import icc as icc
+from .effects.joint import joint_probability as joint_probability
 from .effects.predictions import avg_predictions as avg_predictions
 from .effects.predictions import predictions as predictions
 from .errors import LimenError as LimenError

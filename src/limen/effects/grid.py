@@ -221,7 +221,10 @@ class AnalysisData:
 
     def grouping(self, by: Any, weights: Any) -> Grouping:
         """The groups of `by`, in sorted order, with a missing value as a group of its own."""
-        weights = self.weights(weights)
+        return self.groups(by, self.weights(weights))
+
+    def groups(self, by: Any, weights: Floats) -> Grouping:
+        """As `grouping`, for weights that are already known."""
         names = [] if by is None or isinstance(by, bool) else by
         names = list(dict.fromkeys(names)) if pd.api.types.is_list_like(names) else [names]
         if not names:

@@ -164,6 +164,8 @@ def _terms(design: Design, given: Any) -> tuple[Term, ...]:
     named = set(given.get("effect", ())) if isinstance(given, pd.DataFrame) else set()
     terms = []
     for term, rows in zip(make_terms(design.schema.random), design.sample.rows.terms, strict=True):
+        if term.is_error and term.state and not term.axes:  # unit sizes bound its correlation
+            term = term.learn(term.nodes(rows).rows)
         learnt = term.learn(term.nodes(rows).rows) if named and term.state else term
         terms.append(learnt if {own.effect for own in learnt.parameters} <= named else term)
     return tuple(terms)

@@ -1,0 +1,1 @@
+"""The probability that several outcomes all lie in given ranges, under any model."""
