@@ -10,6 +10,7 @@ from .effects.comparisons import avg_comparisons as avg_comparisons
 from .effects.comparisons import avg_slopes as avg_slopes
 from .effects.comparisons import comparisons as comparisons
 from .effects.comparisons import slopes as slopes
+from .effects.correlation_matrix import correlation_matrix as correlation_matrix
 from .effects.correlations import correlations as correlations
 from .effects.correlogram import correlogram as correlogram
 from .effects.grid import datagrid as datagrid

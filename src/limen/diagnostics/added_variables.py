@@ -78,10 +78,11 @@ def check_independence(fit: Fit) -> CheckResult:
         }
     )
     term, covariate = table.iloc[int(np.abs(estimate / error).argmax()), :2]
+    hidden = "random effects" if model.find_terms(None) else "errors"
     return CheckResult(
         float(chdtrc(k, larger.statistic * (k / expected if larger.df == math.inf else 1.0))),
         f"The effect of {covariate} differs within and between the levels of {term}, so the "
-        "random effects may depend on it and its coefficient may be confounded.",
+        f"{hidden} may depend on it and its coefficient may be confounded.",
         "Effects within and between clusters show no clear difference, which cannot rule out "
         "confounding of covariates that are constant within clusters.",
         {"independence": table},

@@ -16,7 +16,7 @@ import pandas as pd
 
 from limen._numerics.arrays import Floats, Ints, distinct, summing
 from limen._numerics.threads import even_chunks, map_chunks
-from limen.diagnostics.reference_set import ReferenceSet
+from limen.diagnostics.reference_set import ClusterCounts, ReferenceSet
 from limen.diagnostics.replicates import Replicates, quantile_bins
 from limen.diagnostics.significance import (
     CheckResult,
@@ -25,11 +25,13 @@ from limen.diagnostics.significance import (
     envelope,
     max_test,
 )
+from limen.terms import Term
 
 # Judgements. They bear on the test's power and cost, not on its level.
 _BINS = 8
 _TREND_DECAY = 0.6  # of the trend's contrast from one bin to the next
 ROW_ORDER = "row order"
+_NO_SD = 1e-3  # a standard deviation below this has stopped at its boundary
 _MOST_PAIRS = 250_000
 _STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 20, 40, 100, 300)  # apart, in a series
 _TIME = re.compile(r"(\b|_)(t|age|(time|visit|wave|period|year|month|week|day|date)s?)(\b|_|\d)")
@@ -49,16 +51,28 @@ def check_correlation(reference: ReferenceSet) -> CheckResult:
             values = fit.parameters[fit.model.spans[pairs.term]]
             lags = term.nearest_lags(values, distance)
             decay = weight * term.correlation(values, lags)
-            own = [decay * distance] + [decay] * all(c.term != pairs.term for c in reference.counts)
+            scaled = not term.is_error and all(c.term != pairs.term for c in reference.counts)
+            own = [decay * distance] + [decay] * scaled
             scores = np.vstack([scores, np.array(own) @ correlation])
         trend = _TREND_DECAY ** np.arange(len(distance))
         trend = weight * (trend - np.average(trend, weights=weight))
         tests += [discrepancy(s, scores) for s in (correlation, trend[None] @ correlation)]
         front = {"term": term.label, "axis": pairs.axis, "distance": distance, "pairs": n}
         tables.append(pd.DataFrame({**front, **envelope(correlation, scores)}))
-    if not tables:
-        raise DoesNotApply("The clusters have no order or lags along which to compare.")
+    ordered, opposed = len(tests), _without_variance(reference)
+    for counts in opposed:
+        others = reference.scores[(reference.scores != counts.variance_score).any(axis=1)]
+        tests.append(discrepancy(counts.variance_score, others))
+    if not tests:
+        free = any(_is_free(term) for term in fit.model.terms)
+        raise DoesNotApply(
+            "The model fits the correlation of every pair of errors."
+            if free
+            else "The clusters have no order or lags along which to compare."
+        )
     p_value, which = max_test(tests)
+    if which >= ordered:
+        return _opposition(reference, opposed[which - ordered], p_value, tables)
     table = tables[which // 2]
     nearest = table.iloc[0]
     side = "more" if nearest["observed"] > nearest["predicted"] else "less"
@@ -68,6 +82,45 @@ def check_correlation(reference: ReferenceSet) -> CheckResult:
         f"model implies, with the closest outcomes {side} alike than predicted.",
         f"The observed correlation by {nearest['axis']} shows no clear departure from what the "
         "model implies.",
+        {"correlation": pd.concat(tables, ignore_index=True)},
+    )
+
+
+def _is_free(term: Term) -> bool:
+    return term.is_error and term.role_in(term.spec) == "slot"
+
+
+def _without_variance(reference: ReferenceSet) -> list[ClusterCounts]:
+    """The clusterings whose variance stopped at zero, where the data may ask for less. The test of
+    its score is two-sided, because only data with a negative score are put to it."""
+    fit, found = reference.data.fit, []
+    for counts in reference.counts if fit.model.errors is None else ():
+        assert counts.term is not None
+        term, values = fit.model.terms[counts.term], fit.parameters[fit.model.spans[counts.term]]
+        below = counts.variance_score[0, 0] < counts.variance_score.mean()
+        if term.spec.group and values[0] < _NO_SD and below:
+            found.append(counts)
+    return found
+
+
+def _opposition(
+    reference: ReferenceSet, counts: ClusterCounts, p_value: float, tables: list[pd.DataFrame]
+) -> CheckResult:
+    """The result where negative dependence is the most marked departure."""
+    assert counts.term is not None
+    term = reference.data.fit.model.terms[counts.term]
+    unit, none = ":".join(term.spec.group), np.empty(0, dtype=np.int64)
+    if not tables:  # all pairs within the clusters, as one bin
+        pairs = Neighbours(counts.term, ROW_ORDER, counts.of_row, none, none, np.empty(0))
+        distance, n, _, correlation = _binned_autocorrelation(reference.data, pairs)
+        front = {"term": term.label, "axis": pairs.axis, "distance": distance, "pairs": n}
+        tables = [pd.DataFrame({**front, **envelope(correlation)})]
+    return CheckResult(
+        p_value,
+        f"Outcomes with the same {unit} are negatively correlated, which no random effect can "
+        f"give. Under the probit link, replace that term with errors(member | {unit}, "
+        '"exchangeable"), where member tells its rows apart.',
+        f"Outcomes with the same {unit} show no clear negative correlation.",
         {"correlation": pd.concat(tables, ignore_index=True)},
     )
 
@@ -123,7 +176,7 @@ def find_neighbours(reference: ReferenceSet) -> list[Neighbours]:
     data, found = reference.data, []
     for t, term in enumerate(data.fit.model.terms):
         rows = data.sample.rows.terms[t]
-        if term.markov:
+        if term.markov or (term.is_error and term.axes):
             found.append(_along(t, f"lag in {term.axes[0]}", rows.codes, rows.values[:, 0]))
         elif term.axes:
             # In maximin order, the earlier neighbours are at every scale of distance.
@@ -133,7 +186,8 @@ def find_neighbours(reference: ReferenceSet) -> list[Neighbours]:
             second = near[first, slot]
             distance = term.distance(nodes.rows[first], nodes.rows[second])
             found.append(Neighbours(t, "distance", nodes.of_row, first, second, distance))
-    for counts in [] if found else sorted(reference.counts, key=lambda each: -len(each.trials)):
+    settled = found or any(map(_is_free, data.fit.model.terms))
+    for counts in [] if settled else sorted(reference.counts, key=lambda each: -len(each.trials)):
         assert counts.term is not None
         pairs = _along(counts.term, *_time(data, counts.of_row))
         if len(np.unique(pairs.distance)) + (data.sample.trials.max() > 1) > 1:

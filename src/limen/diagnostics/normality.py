@@ -28,12 +28,13 @@ _GRID = np.linspace(-3, 3, 25)
 def check_normality(reference: ReferenceSet) -> CheckResult:
     """Unlike the shape of the shrunken estimates, the scores owe nothing to the assumed normal."""
     fit = reference.data.fit
-    if not fit.model.terms:
+    if not (effects := fit.model.find_terms(None)):
         raise DoesNotApply("The model has no random effects.")
     if fit.model.mixing:
         raise DoesNotApply("The model does not take the random effects to be normal.")
-    counts = [each for each in reference.counts if each.spread.max() > _LEAST_SD]
-    if reference.counts and not counts:
+    own = [each for each in reference.counts if each.term in effects]
+    counts = [each for each in own if each.spread.max() > _LEAST_SD]
+    if own and not counts:
         raise DoesNotApply("The clusters' variance is estimated at or near zero.")
     counts = [each for each in counts if (each.trials >= 3).sum() >= _FEWEST_CLUSTERS]
     if not counts:

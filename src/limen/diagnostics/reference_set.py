@@ -38,7 +38,8 @@ def clusterings(model: Model, sample: Sample) -> dict[int, Ints]:
     """Each row's cluster, by term: its group, or else its place or time if outcomes share it."""
     found: dict[int, Ints] = {}
     trials = sample.weighted_trials
-    for t, (term, rows) in enumerate(zip(model.terms, sample.rows.terms, strict=True)):
+    for t in sorted(range(len(model.terms)), key=lambda t: model.terms[t].is_error):
+        term, rows = model.terms[t], sample.rows.terms[t]
         grouped = term.spec.group and rows.codes.any()
         cluster = distinct(*([rows.codes] if grouped else rows.values.T))[1]
         sizes = np.bincount(cluster, trials)
@@ -77,7 +78,9 @@ class ClusterCounts:
         partner[np.argsort(of_row, kind="stable")] = order
         total = model.variance(values, rows) + model.link.error_variance
         total += np.var(values[: data.top])  # thresholds far apart flatten the curve of the score
-        shared = model.covariance(values, rows, rows[partner]) / total
+        others, distinct_rows = rows[partner], partner != np.arange(len(partner))
+        errors = model.error_correlation(values, rows, others) * distinct_rows
+        shared = (model.covariance(values, rows, others) + errors) / total
         liability = (np.bincount(of_row, weight * shared) / size).clip(*_CORRELATION_LIMITS)
         centre = ndtri(expected / trials) / np.sqrt(1 - liability)
         spread = np.sqrt(liability / (1 - liability))
@@ -124,6 +127,11 @@ class ClusterCounts:
         """By case, the posterior means of the first four Hermite polynomials in `z`."""
         return np.vstack(map_chunks(self._hermite, even_chunks(len(self.count), 2048)))
 
+    @cached_property
+    def variance_score(self) -> Floats:
+        """Each data set's score for the variance of the clusters' effects, as one row."""
+        return self.total(self.hermite[:, 1:2])
+
     def _hermite(self, start: int, stop: int) -> Floats:
         cluster, events = self.cluster[start:stop], self.count[start:stop]
         centre, spread = self.centre[cluster], self.spread[cluster]
@@ -155,7 +163,9 @@ class ReferenceSet:
     def of(cls, data: Replicates) -> ReferenceSet:
         found = clusterings(data.fit.model, data.sample)
         counts = [ClusterCounts.of(data, t, cluster) for t, cluster in found.items()]
-        variances = [each.total(each.hermite[:, 1:2]) for each in counts]
+        # Serial errors are fitted to neighbours, not to how much the units' totals vary.
+        serial = [t for t, term in enumerate(data.fit.model.terms) if term.is_error and term.axes]
+        variances = [each.variance_score for each in counts if each.term not in serial]
         finest = max(counts, key=lambda each: len(each.trials), default=None)
         scores = [_coefficient_scores(data, finest), *variances, *_lag_score(data)]
         return cls(data, counts, np.vstack([*scores, *_width_scores(data)]))

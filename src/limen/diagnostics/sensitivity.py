@@ -38,6 +38,7 @@ def sensitivity(
 
     The models are the three links with normal random terms. If the only random term is an
     intercept, its four other distributions are tried too, under the fit's own link.
+    Correlated errors have no other link, so such a model stands alone.
 
     Parameters
     ----------
@@ -88,7 +89,7 @@ def sensitivity(
     for name in wanted:
         require_choice("distribution", name, DISTRIBUTIONS)
     own, tables = analyse(fit), []  # faults in the arguments are raised here
-    models = [(link, "normal") for link in LINKS]
+    models = [(link, "normal") for link in (LINKS if fit.model.errors is None else [fit.link])]
     if takes_distribution(fit.model.terms):
         models += [
             (fit.link, name) for name in DISTRIBUTIONS[1:] if name in (*wanted, fit.distribution)

@@ -94,7 +94,8 @@ def marginal_coefficients(
 def _is_exact(fit: Fit) -> bool:
     model, p = fit.model, fit.model.n_coefficients
     own = sum(len(term.parameters) for term in model.terms)
-    constant = all(term.intercept_only for term in model.terms)
+    effects = model.find_terms(None)
+    constant = all(model.terms[t].intercept_only for t in effects)
     normal = model.link.normal_errors and len(fit.parameters) == p + own
     return not model.terms or (normal and constant)
 
@@ -106,7 +107,8 @@ def _parts(
     model, p, exact = fit.model, fit.model.n_coefficients, _is_exact(fit)
 
     def attenuated(parameters: Floats) -> Floats:
-        return parameters[:p] / np.sqrt(1 + sum(parameters[s][0] ** 2 for s in model.spans))
+        sds = parameters[[model.spans[t].start for t in model.find_terms(None)]]
+        return parameters[:p] / np.sqrt(1 + sds @ sds)
 
     def part(estimand: Estimand, error: float, undetermined: list[int]) -> Part:
         blank = np.isin(np.arange(p), undetermined + model.aliased)

@@ -48,7 +48,7 @@ def correlations(
     rows1, rows2 : data frames, or positions in the fitted data
         Equally many, or a single row to set against each of the others. Rows with one label share
         that group, whether or not the model has seen it; a row without a label shares it with none.
-        Identical rows stand for two distinct outcomes.
+        Identical rows stand for two distinct outcomes, unless `errors()` gives them one error.
     target : {"population"}
     hypothesis, joint, adjust, conf_level, interval, n_boot, seed
         As in `predictions`.
@@ -157,6 +157,11 @@ def _encode_together(fit: Fit, *sides: Any) -> tuple[Rows, Rows]:
                 raise DataError(
                     f"{name} has no column {absent!r}, which says whether two rows share "
                     f"{term.label}. Give them one label if they do, and two if they do not."
+                )
+        for t in [] if fit.model.errors is None else [fit.model.errors]:
+            for absent in (c for c in schema.parsed.random[t].places if c not in columns):
+                raise DataError(
+                    f"{name} has no column {absent!r}, which {schema.random[t].label} needs."
                 )
         frames.append(pd.DataFrame({k: v.reset_index(drop=True) for k, v in columns.items()}))
     n1, n2 = map(len, frames)

@@ -218,7 +218,8 @@ def pair_classes(
     fit: Fit, sample: Sample, term: Any, times: Floats | None, bins: Any
 ) -> list[PairClass]:
     """The classes of `correlogram` among some rows."""
-    model, rows, chosen = fit.model, sample.rows.terms, fit.model.find_terms(term)
+    model, rows = fit.model, sample.rows.terms
+    chosen = range(len(rows)) if term is None else model.find_terms(term)
     classes: list[PairClass] = []
     for label, t in cluster_levels(model).items():
         own, span = model.terms[t], model.spans[t]

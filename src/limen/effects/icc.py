@@ -15,6 +15,7 @@ from limen.effects.targets import require_population
 from limen.errors import LimenError
 from limen.formula import Rows
 from limen.inference.delta import IntervalOptions, infer, numerical
+from limen.inference.pooling import INTERVAL_SCALES
 from limen.model.association import chances_of_passing, cluster_levels, margins_of, within_clusters
 from limen.parameters import LOGIT
 from limen.results.fit import Fit, require_fit
@@ -45,6 +46,7 @@ def icc(
     It is that of two outcomes that share the level and the levels that enclose it; for a series or
     a field, at one time or place. Both have the rows' average variance and average population
     probability, which the `probability` column shows. The response scale depends on it.
+    Correlated errors have a level of their own: the average pair of slots, or neighbours in "ar1".
 
     Ordered outcomes have the average probability of each category. Their response scale is that of
     the scores 0, 1, ..., with `mean_score` in place of `probability`, and their median odds ratio
@@ -98,7 +100,12 @@ def icc(
         summaries = ((data.rows[own], grouping.shares[own]) for own in grouping.members())
         parts = [_part(fit, each, passing, options) for each in summaries]
     asked = hypothesis, joint, adjust
-    return tabulate_parts(fit, parts, grouping, asked, options, "logit", boundary=True)
+    return tabulate_parts(fit, parts, grouping, asked, options, _scale(fit), boundary=True)
+
+
+def _scale(fit: Fit) -> str:
+    """Correlated errors can make the correlation negative."""
+    return "logit" if fit.model.errors is None else "fisher"
 
 
 def _passing(fit: Fit, probability: Any) -> Floats:
@@ -160,7 +167,7 @@ def _part(
         "attainable_high": 1.0,
         **_each_term_alone(fit, basis["effect_moments"], p[np.abs(p - 0.5).argmin()], options),
     }
-    return Part(numerical(fit, correlation, LOGIT), labels, others)
+    return Part(numerical(fit, correlation, INTERVAL_SCALES[_scale(fit)]), labels, others)
 
 
 def _each_term_alone(
@@ -189,4 +196,5 @@ def _each_term_alone(
     whole, alone = np.hsplit(np.array([found[k] for k in ("estimate", "conf_low", "conf_high")]), 2)
     names = [f"{name}{end}" for name in ("variance_share", "median_odds_ratio") for end in ends]
     columns = dict(zip(names, [*whole, *odds_ratio(alone)], strict=True))
-    return {name: np.outer(column, [1.0, np.nan]).ravel() for name, column in columns.items()}
+    blank = [np.nan if model.terms[t].is_error else 0.0 for t in cluster_levels(model).values()]
+    return {name: np.outer(own + blank, [1.0, np.nan]).ravel() for name, own in columns.items()}

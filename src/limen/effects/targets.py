@@ -65,7 +65,7 @@ class Target:
     @classmethod
     def of(cls, fit: Fit, target: str, given: str | Iterable[str] | None) -> Target:
         prediction.check_target(target, given)
-        return cls(fit, target, fit.model.find_terms(given) if target == "specific" else [])
+        return cls(fit, target, fit.model.conditioned_terms(given) if target == "specific" else [])
 
     def each(self, cumulative: bool = False) -> list[Target]:
         """The target for each of the model's events; under `mvbind()`, of each outcome's model."""
@@ -368,7 +368,7 @@ def _normal_posterior(fit: Fit) -> tuple[GaussianPosterior, Floats]:
         return posterior, correction
     if posterior not in _normal_posteriors:
         normal = _from_information(fit)
-        for t in range(len(posterior.terms)):
+        for t in fit.model.find_terms(None):
             exact, own = posterior.variances(t)[:, :1], normal.variances(t)[:, :1]
             factor = np.sqrt(np.where(own > 0, np.maximum(exact, 0.0) / own, 1.0))
             correction[latents.span(t)] = np.repeat(factor, latents.widths[t])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +19,15 @@ from limen.results.fit import Fit, require_fit
 from limen.results.storage.digest import same_outcomes
 
 _SLACK = 0.1  # of log-likelihood, by which integration error may put a larger model behind
+_INTERCEPT = frozenset(["Intercept"])
 
 
 def compare(*fits: Fit) -> pd.DataFrame:
     """Compare models of the same outcomes, with a likelihood-ratio test wherever they nest.
 
-    A variance of zero is on the boundary, so its test uses a mixture of chi-squares. Under
-    the adjusted covariance, a test of coefficients allows for the number of clusters.
+    A variance of zero is on the boundary, so its test uses a mixture of chi-squares; a zero
+    correlation of the errors is not. Under the adjusted covariance, a test of coefficients
+    allows for the number of clusters.
 
     Returns
     -------
@@ -187,6 +189,7 @@ class _Role(NamedTuple):
     effects: frozenset[str]
     process: tuple[object, ...] = ()  # what sets a series or field apart from others
     markov: bool = False
+    is_error: bool = False  # then `kind` is the structure, and `effects` holds the slots' column
 
 
 @dataclass(frozen=True)
@@ -207,12 +210,39 @@ def nesting(small: Fit, large: Fit) -> Nesting | None:
         return None
     groups: list[tuple[frozenset[str], int]] = []
     inner, outer = _roles(small, groups), _roles(large, groups)
+    if small.model.errors is not None or large.model.errors is not None:
+        return _with_errors(small, large, inner, outer, added)
+    return _of_roles(inner, outer, added)
+
+
+def _with_errors(
+    small: Fit, large: Fit, inner: set[_Role], outer: set[_Role], added: int
+) -> Nesting | None:
+    """Free errors hold every pattern over their slots, and no correlation is inside any range
+    but that of a series at irregular times."""
+    here, there = ({role for role in own if role.is_error} for own in (inner, outer))
+    rescalable = not small.model.schema.parsed.offsets  # an offset fixes the liability's scale
+    for role in there - here:
+        slots = role.effects
+        for other in list(inner - outer) if role.kind == "free" else ():
+            own = other.effects if other.is_error else other.process and other.process[0]
+            common = other.kind == "exchangeable" or (not own and other.effects == _INTERCEPT)
+            held = (common or own == slots) and (other.is_error or rescalable)
+            inner = inner - ({other} if held and other.grouping == role.grouping else set())
+    found = _of_roles(inner, outer - (there - here), added)
+    if found and there and not here and large.design and (t := large.model.errors) is not None:
+        at_end = large.model.terms[t].only_positive(large.design.sample.rows.terms[t])
+        return replace(found, free=found.free - at_end, bounded=found.bounded + at_end)
+    return found
+
+
+def _of_roles(inner: set[_Role], outer: set[_Role], added: int) -> Nesting | None:
     extra = outer - inner
     bounded = sum(role.kind == "sd" for role in extra)
     decays = sum(role.kind != "sd" and bool(role.process) for role in extra)
     for role in inner - outer:
         # A series with a correlation of one is a random intercept: the bound is on rho instead.
-        intercept = role == _Role("sd", role.grouping, frozenset(["Intercept"]))
+        intercept = role == _Role("sd", role.grouping, _INTERCEPT)
         if not (intercept and any(r.markov and r.grouping == role.grouping for r in extra)):
             return None
         decays -= 1
@@ -240,6 +270,11 @@ def _roles(fit: Fit, groups: list[tuple[frozenset[str], int]]) -> set[_Role]:
     roles = set()
     for t, term in enumerate(fit.model.terms):
         group = _number(frozenset(term.spec.group), fit.model.schema.n_levels(t), groups)
+        if term.is_error:
+            structure = term.spec.option("structure")
+            slots = frozenset(term.spec.effects[: structure != "exchangeable"])
+            roles.add(_Role(structure, group, slots, is_error=True))
+            continue
         for k, own in enumerate(term.parameters):
             effects = frozenset(term.effects[a] for a in own.needs or [k])
             kind = own.kind if own.is_sd or not term.axes else f"decay {k}"

@@ -75,7 +75,8 @@ def between_rows(model: Model, parameters: Floats, rows: Rows, others: Rows) -> 
     eta = [threshold_predictors(model, parameters, side) for side in (rows, others)]
     variance = [model.own_variance(parameters, side) for side in (rows, others)]
     covariance = model.covariance(parameters, rows, others)
-    return _translate(model, parameters, eta, variance, covariance)
+    errors = model.error_correlation(parameters, rows, others)
+    return _translate(model, parameters, eta, variance, covariance, errors)
 
 
 def threshold_predictors(model: Model, parameters: Floats, rows: Rows) -> Floats:
@@ -100,7 +101,8 @@ def within_clusters(
         own = model.mixing.components(parameters[model.spans[0]])
         pairs = zip(passing, eta, strict=True)
         eta = np.array([_inverse_average(model.link, own, *pair) for pair in pairs])
-    return _translate(model, parameters, [eta, eta], [total, total], shared)
+    errors = [model.terms[t].error_correlation(parameters[model.spans[t]]) for t in levels]
+    return _translate(model, parameters, [eta, eta], [total, total], shared, np.array(errors))
 
 
 def chances_of_passing(probabilities: Any) -> Floats:
@@ -112,7 +114,7 @@ def chances_of_passing(probabilities: Any) -> Floats:
 
 def cluster_levels(model: Model) -> dict[str, int]:
     """A term for each distinct label."""
-    return {term.label: t for t, term in enumerate(model.terms) if term.effects}
+    return {term.label: t for t, term in enumerate(model.terms)}
 
 
 def _translate(
@@ -121,12 +123,13 @@ def _translate(
     eta: list[Floats],
     variance: list[Floats],
     covariance: Floats,
+    errors: Floats,
 ) -> Association:
     scale = np.sqrt(variance[0]) * np.sqrt(variance[1])
     field = np.clip(covariance / np.where(scale == 0, 1.0, scale), -1.0, 1.0)
     own = model.mixing.components(parameters[model.spans[0]]) if model.mixing else None
     tails, together, second = [], np.zeros(len(scale)), eta[1].ravel()
-    v1, v2, rho = (np.tile(x, len(eta[1])) for x in (*variance, field))
+    v1, v2, rho, e = (np.tile(x, len(eta[1])) for x in (*variance, field, errors))
     for row in eta[0]:  # one threshold of the first outcome, against all of the second's
         first = np.tile(row, len(eta[1]))
         if own:
@@ -134,7 +137,7 @@ def _translate(
             joint = joint * rho  # rows share all of it, or nothing
             liability = covariance / (scale + model.link.error_variance)
         else:
-            each, r, cells = pair_distribution(model.link, first, second, v1, v2, rho)
+            each, r, cells = pair_distribution(model.link, first, second, v1, v2, rho, e)
             joint, liability = cells.covariance, r[: len(row)]
         tails.append([tail[: len(row)] for tail in each[:2]])
         together += joint.reshape(eta[1].shape).sum(axis=0)

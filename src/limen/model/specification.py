@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from limen._numerics.arrays import Floats, Ints, distinct, nests_within
+from limen.data.sample import UNKNOWN_GROUP
 from limen.errors import LimenError, suggestion
 from limen.families import Family, Link
 from limen.formula import Rows, Sample, Schema
@@ -165,6 +166,17 @@ class Model:
             chosen |= found
         return sorted(chosen)
 
+    def conditioned_terms(self, given: str | Iterable[str] | None) -> list[int]:
+        """The terms that target="specific" conditions on. Errors have no effects to learn."""
+        chosen = self.find_terms(given)
+        if self.errors is not None and (self.errors in chosen or len(self.terms) == 1):
+            raise LimenError(
+                f'target="specific" conditions on random effects, and '
+                f"{self.terms[self.errors].label} has none. For the chance of one outcome given a "
+                "unit's others, divide two patterns from limen.joint_probability."
+            )
+        return chosen
+
     def predictor(self, parameters: Floats, rows: Rows) -> Floats:
         """`eta` for each row; NaN where a value is missing or the data did not determine it."""
         eta = np.einsum("np,p->n", rows.fixed, parameters[: self.n_coefficients]) + rows.offset
@@ -189,13 +201,21 @@ class Model:
         return sum(own, np.zeros(len(rows)))
 
     def covariance(self, parameters: Floats, rows: Rows, others: Rows) -> Floats:
-        """The covariance of the random terms' sum, row against row."""
+        """The covariance of the random terms' sum, row against row, without the errors."""
         total = np.zeros(len(rows))
-        for term, span, here, there in zip(
-            self.terms, self.spans, rows.terms, others.terms, strict=True
-        ):
-            total += term.covariance(parameters[span], here, there)
+        for t in self.find_terms(None):
+            values = parameters[self.spans[t]]
+            total += self.terms[t].covariance(values, rows.terms[t], others.terms[t])
         return total
+
+    def error_correlation(self, parameters: Floats, rows: Rows, others: Rows) -> Floats:
+        """Row against row. A unit has one error in each slot, so there it is one."""
+        if (t := self.errors) is None:
+            return np.zeros(len(rows))
+        here, there = rows.terms[t], others.terms[t]
+        same = (here.codes == there.codes) & (here.values == there.values).all(axis=1)
+        found = self.terms[t].covariance(parameters[self.spans[t]], here, there)
+        return np.where(same & (here.codes != UNKNOWN_GROUP), 1.0, found)
 
     def simulate(
         self, parameters: Floats, sample: Sample, n: int, rng: np.random.Generator

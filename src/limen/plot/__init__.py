@@ -9,7 +9,7 @@ from limen.plot.checks import (
     normality,
     residuals,
 )
-from limen.plot.dependence import correlogram, random_effects
+from limen.plot.dependence import correlation_matrix, correlogram, random_effects
 from limen.plot.maps import map
 from limen.plot.predictor_effects import curves, effects, sensitivity
 
@@ -17,6 +17,7 @@ __all__ = [
     "calibration",
     "clusters",
     "correlation",
+    "correlation_matrix",
     "correlogram",
     "curves",
     "effects",

@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
+from limen.effects.correlation_matrix import correlation_matrix as matrices
 from limen.effects.correlogram import correlogram as tabulate
+from limen.errors import LimenError, require_choice
 from limen.plot import canvas
 from limen.plot.canvas import BLUE, GREY, INK, ORANGE, PALE
 from limen.results.fit import Fit, require_fit
 
 _LINES = {"field": (GREY, ":", "^"), "liability": (ORANGE, "--", "s"), "response": (BLUE, "-", "o")}
 _MOST_NAMED, _MOST_DRAWN = 20, 150
+_WITH_NUMBERS, _WITH_INTERVALS = 10, 5  # the most rows of a matrix whose cells have room for them
 
 
 def correlogram(
@@ -76,6 +80,54 @@ def correlogram(
         canvas.name_ticks(ax, response["term"])
     canvas.name_axes(ax, label, "Correlation")
     canvas.legend(ax)
+    return ax
+
+
+def correlation_matrix(
+    fit: Fit,
+    newdata: Any = None,
+    scale: str = "liability",
+    *,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """A correlation matrix as coloured cells, with estimates and intervals where they fit.
+
+    Parameters
+    ----------
+    fit : Fit
+    newdata, **options
+        For `limen.correlation_matrix`.
+    scale : {"liability", "response", "field"}
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import limen
+    >>> fit = limen.fit('resp ~ age + errors(age | id, "ar1")', "examples/ohio.csv")
+    >>> limen.plot.correlation_matrix(fit, scale="response").get_xlabel()
+    'age'
+    """
+    require_choice("scale", scale, _LINES)
+    table: Any = matrices(fit, newdata, **options).loc[scale]
+    r, low, high = (table[name].to_numpy() for name in ("estimate", "conf_low", "conf_high"))
+    if np.isnan(r).all():
+        raise LimenError(f"These rows have no {scale} correlation. Choose another scale=.")
+    ax, n = canvas.axes(ax), len(r)
+    colours = LinearSegmentedColormap.from_list("correlation", [ORANGE, "white", BLUE])
+    image = ax.imshow(r, colours, vmin=-1, vmax=1, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label=f"{scale.capitalize()} correlation")
+    for i, j in np.argwhere(np.isfinite(r)) if n <= _WITH_NUMBERS else ():
+        text = f"{r[i, j]:.2f}"
+        if n <= _WITH_INTERVALS and i != j and np.isfinite(low[i, j]):
+            text += f"\n{low[i, j]:.2f}, {high[i, j]:.2f}"
+        colour = "white" if abs(r[i, j]) > 0.8 else INK
+        ax.text(j, i, text, ha="center", va="center", color=colour, fontsize=7)
+    if n <= _MOST_NAMED:
+        canvas.name_ticks(ax, table.index)
+        ax.set_yticks(range(n), [canvas.literal(label, 16) for label in table.index])
+    ax.set_xlim(-0.5, n - 0.5)
+    canvas.name_axes(ax, *[table.index.name or "Row"] * 2)
     return ax
 
 

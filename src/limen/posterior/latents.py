@@ -20,7 +20,7 @@ class Latents:
         self.size = int(self.first[-1])
         self.parents = [
             np.arange(self.first[t + 1] - self.first[t])[:, None]
-            if term.independent_nodes
+            if term.independent_nodes or not term.effects
             else term.parents(nodes[t])
             for t, term in enumerate(terms)
         ]

@@ -415,7 +415,7 @@ class Fit:
         """What a target fixes about the random terms at some rows."""
         prediction.check_target(target, given)
         posterior = self.posterior if target == "specific" else None
-        chosen = self.model.find_terms(given)
+        chosen = self.model.conditioned_terms(given) if posterior else []
         return prediction.random_part(self.model, rows, target, chosen, posterior)
 
     def predict(

@@ -15,6 +15,9 @@ from limen.data.labels import label_text
 
 if TYPE_CHECKING:
     from limen.results.fit import Fit
+    from limen.terms import Term
+
+_MOST_LISTED = 3  # slots of free errors whose correlations are listed one by one
 
 
 @dataclass(frozen=True)
@@ -106,19 +109,17 @@ def estimates_section(title: str, table: pd.DataFrame, labels: list[str]) -> Sec
 
 def summarise(fit: Fit) -> Summary:
     """What a statistician looks at first."""
-    terms, notes = fit.model.terms, [f"Note: {note}" for note in fit.notes]
-    kind, ordered = "mixed model" if terms else "regression", bool(fit.model.schema.categories)
-    title = f"{'ordered ' * ordered}{fit.link} {kind}".capitalize()
+    model, notes = fit.model, [f"Note: {note}" for note in fit.notes]
+    terms, mixed, ordered = model.terms, bool(model.find_terms(None)), bool(model.schema.categories)
+    title = model_kind(fit).capitalize()
     sections = [Section(f"{title}: {fit.formula}", [], _facts(fit), 2)]
-    scale = f"{fit.link} scale" + (", conditional on the random terms" if terms else "")
+    scale = f"{fit.link} scale" + (", conditional on the random terms" if mixed else "")
     labels = ["outcome", "term"] if fit.outcomes else ["term"]
     if len(coefficients := fit.coefficients):
         sections.append(estimates_section(f"Coefficients ({scale})", coefficients, labels))
     if (ordered or fit.outcomes) and len(cuts := fit.thresholds.drop(columns="p_value")):
         sections.append(estimates_section("Thresholds", cuts, labels))
-    if terms:
-        labels = ["term", "effect", "parameter"]
-        sections.append(estimates_section("Variance components", fit.variance_components, labels))
+    sections += variance_sections(fit)
     if (mixing := fit.model.mixing) and mixing.exact:
         parts = mixing.components(fit.parameters[fit.model.spans[0]])
         rows = [[number(value) for value in row] for row in zip(*parts, strict=True)]
@@ -129,7 +130,7 @@ def summarise(fit: Fit) -> Summary:
     population, typical = overview["population_probability"], overview["typical_probability"]
     sections.append(_probabilities(fit, population, typical))
     if terms:
-        same = {t.label: ", at distance 0" * bool(t.axes) for t in terms}
+        same = {term.label: _which_pair(term) for term in terms}
         rows = [
             [row["term"] + same[row["term"]], number(row["liability"]), number(row["response"])]
             for row in overview["within_cluster_correlation"]
@@ -140,22 +141,55 @@ def summarise(fit: Fit) -> Summary:
     return Summary(sections, notes)
 
 
+def model_kind(fit: Fit) -> str:
+    """Such as "ordered logit mixed model"."""
+    model = fit.model
+    kind = "mixed model" if model.find_terms(None) else "regression"
+    kind += " with correlated errors" * (model.errors is not None)
+    return f"{'ordered ' * bool(model.schema.categories)}{fit.link} {kind}"
+
+
+def variance_sections(fit: Fit) -> list[Section]:
+    """The terms' parameters. Many free correlations make a matrix."""
+    model, table, sections = fit.model, fit.variance_components, []
+    if model.errors is not None:
+        term = model.terms[model.errors]
+        own, slots = table["term"] == term.label, term.spec.effects[1:]
+        if len(slots) > _MOST_LISTED:
+            cells = np.full((len(slots),) * 2, "1", dtype=object)
+            a, b = np.triu_indices(len(slots), 1)
+            cells[b, a] = [f"{r:.3f}" for r in table["estimate"][own]]
+            cells[a, b] = [f"({e:.3f})".replace("(nan)", "-") for e in table["std_error"][own]]
+            rows = [[slot, *row] for slot, row in zip(slots, cells.tolist(), strict=True)]
+            title = f"Correlations of {term.label} (standard errors above the diagonal)"
+            sections, table = [Section(title, ["", *slots], rows)], table[~own]
+    title = "Variance components" if model.find_terms(None) else "Correlation of the errors"
+    listed = estimates_section(title, table, ["term", "effect", "parameter"])
+    return [listed] * bool(len(table)) + sections
+
+
+def _which_pair(term: Term) -> str:
+    if term.is_error:
+        average = ", average pair" * (len(term.parameters) > 1)
+        return f", at lag {term.typical_lag:g}" if term.axes else average
+    return ", at distance 0" * bool(term.axes)
+
+
 def _probabilities(fit: Fit, population: Any, typical: Any) -> Section:
     """Average probabilities: of the event, or of each category beside its count."""
+    mixed = bool(fit.model.find_terms(None))
     if categories := fit.model.schema.categories:
         columns = {"category": list(map(label_text, categories))}
         if counts := fit.overview.get("category_counts"):
             columns["count"] = [f"{count:,}" for count in counts]
-        columns["population" if fit.model.terms else "all rows"] = list(map(number, population))
-        if fit.model.terms:
+        columns["population" if mixed else "all rows"] = list(map(number, population))
+        if mixed:
             columns["typical"] = list(map(number, typical))
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
         return Section("Average probability", list(columns), rows)
     rows = [["population (averaged over the random terms)", number(population)]]
     rows += [["typical (at a random effect of zero)", number(typical)]]
-    return Section(
-        "Average probability", [], rows if fit.model.terms else [["all rows", rows[0][1]]]
-    )
+    return Section("Average probability", [], rows if mixed else [["all rows", rows[0][1]]])
 
 
 def _outcomes(fit: Fit) -> Section:

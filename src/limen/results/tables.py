@@ -75,6 +75,8 @@ def random_effect_table(
     front = ["term", "level", "effect", "estimate", "std_error", "conf_low", "conf_high", "df"]
     tables = []
     for t, (term, nodes) in enumerate(zip(posterior.terms, posterior.nodes, strict=True)):
+        if not term.effects:
+            continue
         order = np.lexsort([*nodes.values.T[::-1], nodes.codes])
         if structure := term.spec.structure:  # any later nodes are auxiliary
             order = order[: len(structure.labels)]

@@ -198,6 +198,19 @@ class Term(ABC):
         """What it means that a correlation of the errors, or a structure's share, is at its end."""
         return f"In {self.label} the correlation is on its boundary, {values[0]:.3g}."
 
+    @property
+    def typical_lag(self) -> float:
+        """The time between neighbouring rows, for errors that are a series."""
+        return 1.0
+
+    def error_correlation(self, values: Floats) -> float:
+        """Of two of a unit's errors: the average pair's, or that at the `typical_lag`."""
+        return 0.0
+
+    def only_positive(self, rows: TermRows) -> bool:
+        """Whether these rows leave a correlation of the errors no room below zero."""
+        return False
+
     def design(self, rows: TermRows) -> Floats:
         """What each effect multiplies, one row for each of `rows`."""
         return np.ones((*rows.codes.shape, 1))

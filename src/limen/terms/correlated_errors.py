@@ -69,6 +69,18 @@ class Errors(Term):
         upper[np.triu_indices(len(upper), 1)] = values
         return upper + upper.T + np.eye(len(upper))
 
+    @property
+    def typical_lag(self) -> float:
+        return self.step
+
+    def error_correlation(self, values: Floats) -> float:
+        return float(
+            (self.correlation(values, np.array(self.step)) if self.axes else values).mean()
+        )
+
+    def only_positive(self, rows: TermRows) -> bool:
+        return self.widest_angle(self.nodes(rows).rows) < math.pi
+
     def design(self, rows: TermRows) -> Floats:
         return np.empty((*rows.codes.shape, 0))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,6 @@ from limen.model.joint.blocks import EXACT, Blocks, Chances, confined
 from limen.model.joint.series import over_series
 from limen.model.joint.shared import over_effect
 from limen.model.specification import Model
-from limen.terms.correlated_errors import Errors
 
 TOLERANCE = 1e-3  # the relative error to stay within
 _LATTICE = 2e-4  # the relative standard error of `multivariate_normal_cdf` above `_EXACT_SIZE`
@@ -276,15 +275,14 @@ class Joint:
             )
 
     def _patterned_errors(self, blocks: Blocks) -> Chances:
-        """Exchangeable or serial errors. The latter's kernel is given the shortest lag's `rho`."""
+        """Exchangeable or serial errors. The latter's kernel counts lags in typical ones."""
         t, (lower, upper), size = self.sources[0].term, blocks.limits, blocks.sizes[0]
         term, rows, follows = self.model.terms[t], self.rows.terms[t], np.diff(blocks.owner) == 0
         lags = np.append(0.0, term.distance(rows[blocks.row[1:]], rows[blocks.row[:-1]]))
-        step = cast(Errors, term).step
+        step = term.typical_lag
 
         def correlation(at: Floats) -> Floats:
-            values = at[self.model.spans[t]]
-            return term.correlation(values, np.array([step])) if term.axes else values
+            return np.array([term.error_correlation(at[self.model.spans[t]])])
 
         rho, none = float(correlation(self.parameters)[0]), np.empty((len(lower), 0))
         shared = none, none, np.ones(len(blocks.sizes)), blocks.starts

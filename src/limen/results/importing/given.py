@@ -355,8 +355,16 @@ def _from_term(slots: Slots, given: Any, label: Any) -> Values:
     for key, value in given.items():
         kinds = (p.kind for p in slots.values())
         require_choice(f"entry for {label!r}:", key, dict.fromkeys([*_KEYS, *kinds]))
-        what, sds = f"The {key} of {label!r}", _of_kind(slots, "sd", label)
-        if key == "variance":
+        what, errors = f"The {key} of {label!r}", not any(p.is_sd for p in slots.values())
+        sds = (
+            {} if errors and key not in ("variance", "covariance") else _of_kind(slots, "sd", label)
+        )
+        if errors:
+            own = _of_kind(slots, "error_" * (key in ("correlation", "rho")) + key, label)
+            yield from _fill(
+                own, _upper_triangle(value, what) if _is_matrix(value) else value, what
+            )
+        elif key == "variance":
             yield from ((j, _sd(v, what)) for j, v in _fill(sds, value, what))
         elif key == "covariance" or (key == "correlation" and _is_matrix(value)):
             matrix, q = np.atleast_2d(numbers(value, what)), len(sds)
@@ -370,6 +378,14 @@ def _from_term(slots: Slots, given: Any, label: Any) -> Values:
                 yield from _fill(_of_kind(slots, "correlation", label), pairs, what)
         else:
             yield from _fill(_of_kind(slots, key, label), value, what)
+
+
+def _upper_triangle(value: Any, what: str) -> Floats:
+    matrix = numbers(value, what)
+    square = matrix.shape[0] == matrix.shape[1]
+    if not (square and np.allclose(matrix, matrix.T) and np.allclose(np.diag(matrix), 1)):
+        raise LimenError(f"{what} must be a symmetric matrix with ones on its diagonal.")
+    return matrix[np.triu_indices(len(matrix), 1)]
 
 
 def _is_matrix(value: Any) -> bool:
