@@ -155,7 +155,7 @@ class Joint:
                 return self._series
         on_lattice = model.link.normal_errors and size <= MAX_DIMENSION
         levels = self.depth + bool(constant) + len(shared) + len(some)
-        dense = any(model.terms[t].axes and not model.terms[t].markov for t, _ in some)
+        dense = any(effect is None and not model.terms[t].markov for t, effect in some)
         has_errors = any(model.terms[t].is_error for t, _ in self.sources)
         simple = levels <= _DEPTH and not dense
         if (constant or shared) and (not on_lattice if has_errors else simple):
@@ -184,8 +184,10 @@ class Joint:
 
     def _loading(self, parameters: Floats, source: Source, row: Ints) -> Floats:
         term, t = self.model.terms[source.term], source.term
-        root = term.root(parameters[self.model.spans[t]])
-        return (term.design(self.rows.terms[t]) @ root[:, source.effect or 0])[row]
+        values, rows = parameters[self.model.spans[t]], self.rows.terms[t][row]
+        if source.effect is None:
+            return np.sqrt(term.own_variance(values, rows))
+        return term.design(rows) @ term.root(values)[:, source.effect]
 
     def _covariance(self, parameters: Floats, row: Ints, other: Ints) -> Floats:
         total = np.zeros(np.broadcast_shapes(row.shape, other.shape))
