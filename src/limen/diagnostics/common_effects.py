@@ -2,13 +2,13 @@
 
 Each term is tested against its `nominal` form, the partial proportional odds model of Peterson and
 Harrell (1990, Applied Statistics 39). The terms share the level by Bonferroni's inequality.
-Categories that are too rare for the chi-squared distribution keep their widths.
+Categories that are too rare for the chi-squared distribution widen or narrow together.
 """
 
 import numpy as np
 import pandas as pd
 
-from limen._numerics.arrays import Floats, sum_by
+from limen._numerics.arrays import Floats, Ints, sum_by
 from limen.data.spelling import listing
 from limen.diagnostics.extension import ByThreshold, extend
 from limen.diagnostics.significance import LEVEL, CheckResult, DoesNotApply
@@ -18,7 +18,7 @@ from limen.formula.schema import read_as
 from limen.model.specification import Model
 from limen.results.fit import Fit
 
-_LEAST_EXPECTED = 5  # outcomes of a category at a level: the usual rule for chi-squared tests
+_LEAST_EXPECTED = 10  # outcomes of a category at a level; the usual 5 gave 9% of false alarms
 _MOST_COEFFICIENTS = 200  # a judgement of what a refit can afford
 
 
@@ -29,10 +29,11 @@ def check_thresholds(fit: Fit) -> CheckResult:
         raise DoesNotApply("Two categories have only one threshold.")
     weights = np.ones(len(sample)) if sample.sampling else sample.outcome_weights
     counts = sum_by(sample.successes.astype(int), weights, len(fit.model.schema.categories))
+    widths = fit.model.family.widths(sample.rows.fixed.mean(axis=0)[None], fit.parameters)[0]
     rows, untested, reason = [], [], "No covariate has a common effect."
     for name, columns in _common_columns(fit.model).items():
         try:
-            varying = _varying(sample.rows.fixed[:, columns], weights, counts)
+            varying = _varying(sample.rows.fixed[:, columns], weights, counts, widths)
             larger = extend(fit, sample.rows.fixed[:, :0], varying)
             rows.append((name, larger.statistic, larger.added, larger.p_value))
         except DoesNotApply as error:
@@ -56,9 +57,9 @@ def check_thresholds(fit: Fit) -> CheckResult:
     )
 
 
-def _varying(columns: Floats, weights: Floats, counts: Floats) -> ByThreshold:
-    """Let the effects step across each inner category that is common enough, as are those below
-    and above it together."""
+def _varying(columns: Floats, weights: Floats, counts: Floats, widths: Floats) -> ByThreshold:
+    """Let the effects stretch each run of inner categories that has outcomes enough. A category
+    counts for no more than all those below it, or all those above."""
     centred = columns - np.average(columns, axis=0, weights=weights)
     second, fourth = (np.average(centred**k, axis=0, weights=weights) for k in (2, 4))
     order, below = np.argsort(fourth / second**2, kind="stable"), counts.cumsum()[:-2]
@@ -70,11 +71,22 @@ def _varying(columns: Floats, weights: Floats, counts: Floats) -> ByThreshold:
     squares = np.average((1 + parts.cumsum(axis=1)) ** 2, axis=0, weights=weights)
     shares = (np.arange(len(order)) + 2) / squares
     for size in range(len(order), 0, -1):  # the rarest levels join the reference
-        steps = np.flatnonzero(fewest * shares[size - 1] >= _LEAST_EXPECTED)
-        if 0 < len(steps) * size <= _MOST_COEFFICIENTS:
-            patterns = np.greater.outer(np.arange(len(counts) - 1), steps).astype(float)
+        run, count = _runs(fewest * shares[size - 1])
+        if 0 < count * size <= _MOST_COEFFICIENTS:
+            stretch = np.equal.outer(run, np.arange(count)) * widths[:, None]
+            patterns = np.vstack([np.zeros(count), stretch.cumsum(axis=0)])
             return ByThreshold(columns[:, order[:size]], patterns)
     raise DoesNotApply("The categories have too few outcomes to tell effects apart.")
+
+
+def _runs(expected: Floats) -> tuple[Ints, int]:
+    """Each category's run of neighbours, and the number of runs. What is left joins the last."""
+    run, count, total = [], 0, 0.0
+    for own in expected:
+        run.append(count)
+        if (total := total + own) >= _LEAST_EXPECTED:
+            count, total = count + 1, 0.0
+    return np.minimum(run, count - 1), count
 
 
 def _common_columns(model: Model) -> dict[str, list[int]]:
