@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 import limen
 from limen.formula import build_design
@@ -174,3 +174,40 @@ def test_refusals_say_why(terms, options, message):
     data = study("free").assign(n=2, apart=lambda d: d.t + (d.t == 2) * (d.id % 2))
     with pytest.raises(limen.LimenError, match=message):
         limen.fit(f"y ~ x + {terms}", data, **options)
+
+
+def many_outcomes(correlation, units):
+    rng, size = np.random.default_rng(0), len(correlation)
+    d = pd.DataFrame({"id": np.arange(units * size) // size, "t": np.arange(units * size) % size})
+    noise = rng.multivariate_normal(np.zeros(size), correlation, units, method="cholesky")
+    return d.assign(y=noise.ravel() > -0.3)
+
+
+def test_five_outcomes_are_at_the_maximum_of_an_independent_sampler():
+    data = many_outcomes(0.6 * np.eye(5) + 0.4, 300)
+    fit = limen.fit("y ~ 1 + errors(t | id)", data, vcov="model")
+    assert "lattice" in fit.method and fit.integration_error < 0.1
+    patterns, counts = np.unique(data.y.to_numpy().reshape(-1, 5), axis=0, return_counts=True)
+    # Importance sampling from the fitted errors: weights move the same draws to other parameters.
+    matrix = fit.model.terms[0].matrix
+    normal = stats.multivariate_normal(np.full(5, fit.parameters[0]), matrix(fit.parameters[1:]))
+    draws = stats.qmc.MultivariateNormalQMC(normal.mean, normal.cov, seed=0).random(2**18)
+    cell, wanted = (draws > 0) @ 2 ** np.arange(5), patterns @ 2 ** np.arange(5)
+
+    def loglik(at):
+        other = stats.multivariate_normal(np.full(5, at[0]), matrix(at[1:]))
+        weights = np.exp(other.logpdf(draws) - normal.logpdf(draws))
+        return counts @ np.log(np.bincount(cell, weights)[wanted] / weights.sum())
+
+    assert fit.loglik == pytest.approx(loglik(fit.parameters), abs=0.1)
+    for axis in fit.covariance_root.T:
+        up, down = (loglik(fit.parameters + way * 0.5 * axis) for way in (1, -1))
+        assert abs(up - down) < 0.1  # in standard errors
+        assert 4 * (up + down - 2 * loglik(fit.parameters)) == pytest.approx(-1, abs=0.15)
+
+
+def test_a_long_series_has_many_degrees_of_freedom():
+    noise = signal.lfilter([0.6], [1, -0.8], np.random.default_rng(0).normal(size=2000))
+    fit = limen.fit('y ~ 1 + errors(t, "ar1")', {"y": noise > 0, "t": np.arange(2000)})
+    row = fit.variance_components.iloc[0]
+    assert 0.72 < row.conf_low < 0.8 < row.conf_high < 0.88

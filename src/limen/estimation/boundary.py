@@ -92,7 +92,8 @@ def describe(problem: Problem, theta: Floats, held: Bools) -> list[str]:
         term, values, q = working.term, working.reported(theta), len(working.basis)
         kind = term.parameters[-1].kind
         if term.is_error:
-            notes += [term.on_boundary(values)] * bool(held[working.span].any())
+            at_edge = held[working.span].any() or term.is_singular(values)
+            notes += [term.on_boundary(values)] if at_edge else []
         elif not values[:q].any():
             also = f", so its {kind} is not identified" if len(values) > q else ""
             notes.append(f"The variance of {term.label} is estimated at zero{also}.")

@@ -63,11 +63,15 @@ def find_maximum(objective: Objective, start: Floats, *, warm: bool = False) -> 
     """The maximum for normal terms. A `warm` start is taken to be near it."""
     integrator, problem = objective.integrator, objective.integrator.problem
     climb = partial(
-        maximise, objective, bounds=problem.bounds, guard=partial(check_finite, problem)
+        maximise,
+        objective,
+        bounds=problem.bounds,
+        guard=partial(check_finite, problem),
+        negligible=integrator.plateau,
     )
     rough = partial(climb, tolerance=0.3 * integrator.tolerance)
     point = search(integrator, rough, start, warm_start=not warm and not objective.penalty)
-    point, shift = refine(objective, climb, point)
+    point, shift = refine(objective, climb, point, plateaus=bool(integrator.plateau))
     point, held, notes = _settle(objective, climb, point)
     theta, hessian = point.peak, point.evaluation.hessian
     return Estimate(
@@ -109,7 +113,7 @@ def refine(
             tolerance = (0.5 if plateaus else 0.1) * integrator.tolerance
             point = climb(theta, held=held, evaluation=evaluation, tolerance=tolerance)
         moved = point.peak - theta
-        shift = math.sqrt(abs(moved @ hessian @ moved)) * refined
+        shift = math.sqrt(abs(moved @ hessian @ moved)) if refined else shift
         if not refined or integrator.settled(shift, change):
             break
     return point, shift
@@ -121,7 +125,9 @@ def _settle(
     """Put boundary estimates exactly on the boundary, and hold what the data do not determine."""
     problem, notes = objective.integrator.problem, list[str]()
     slack = 1e-3 + point.evaluation.noise
-    theta = boundary.press(problem, objective, point)
+    theta = (
+        point.peak if objective.integrator.plateau else boundary.press(problem, objective, point)
+    )
     theta, held = boundary.snap(problem, theta, point.evaluation.hessian)
     held = boundary.hold_vague_decay(problem, point.evaluation.hessian, held)
     if not held.any():

@@ -172,6 +172,7 @@ class _Adjusted(Objective):
 def count_levels(problem: Problem, t: int, nodes: bool = False) -> float:
     """How many independent groups a term has, or how many nodes; copies included."""
     sample = problem.sample
+    nodes |= problem.terms[t].is_error and bool(problem.terms[t].axes)  # their memory is short
     own = problem.nodes(t).of_row if nodes else sample.rows.terms[t].codes
     counts = [w for w in (sample.cluster_weights, sample.inner_weights.get(t)) if w is not None]
     if not counts or sample.sampling:

@@ -44,6 +44,7 @@ class Integrator(ABC):
     problem: Problem
     name = "auto"  # the `method=` that chooses it
     tolerance = 0.01  # in standard errors: a refinement that moves the estimates less is the last
+    plateau = 0.0  # a gain in log-likelihood that is within its error, and not worth many steps
 
     @property
     @abstractmethod

@@ -26,7 +26,7 @@ from limen._numerics.arrays import (
 from limen.data.sample import TermRows
 from limen.errors import LimenError, LimitError
 from limen.integration.hierarchy import MOST_EFFECTS, Hierarchy
-from limen.integration.integrator import Integrator
+from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.problem import Problem
 from limen.integration.quadrature.blocks import Block
 from limen.integration.quadrature.levels import Integrals, Level, Units
@@ -35,12 +35,18 @@ from limen.integration.quadrature.trapezoid import Rule
 from limen.liability.rectangles import exchangeable, serial, unstructured
 from limen.liability.rectangles.likelihood import Likelihood
 from limen.posterior import Atoms
-from limen.terms.correlated_errors import MOST_OUTCOMES, Angles
+from limen.terms.correlated_errors import EXACT_SIZE, MOST_OUTCOMES, Angles
 from limen.terms.series import successive_lags
 
 _STEP = 1e-4  # for differences of the standardised rectangles, which are cheap and exact
-_EXACT_SIZE = 4  # larger rectangles are integrated on a lattice
-_LATTICE_TOLERANCE, _LATTICE_CHANGE = 0.05, 0.25  # in standard errors, and in log-likelihood
+_MOST_PRECISION = 3  # 4,000 points for each unit
+_LATTICE_PLATEAU = 0.05  # about the lattice's error in the log-likelihood
+_LATTICE_TOLERANCE, _LATTICE_CHANGE = 0.08, 0.25  # in standard errors, and in log-likelihood
+_OVERHEAD = 500  # rows that take as long as the Python of one evaluation
+_HESSIAN_NOISE = 0.03  # empirical: where the two Hessians of a lattice are about equally good
+# Curvature for an angle that a singular matrix has left without meaning. A lattice's must outweigh
+# its noise, and is still only the information of about one unit.
+_RIDGE, _LATTICE_RIDGE = 1e-3, 0.3
 _POSTERIOR_NODES = 5  # along each effect that is part of a rectangle
 
 
@@ -84,10 +90,10 @@ class Multivariate(Quadrature):
         self.size = max(np.diff(own.starts).max() for own in self.layouts)
         if self.structure == "free" and not self.q:
             self.size = len(self.angles.term.slots)
-        self.on_lattice = self.structure == "free" and self.size > _EXACT_SIZE
+        self.on_lattice = self.structure == "free" and self.size > EXACT_SIZE
         self.tolerance = _LATTICE_TOLERANCE if self.on_lattice else self.tolerance
         self.name, self.plans = "auto", dict[int, unstructured.Plan]()
-        self.precision = -1 if self.on_lattice else 0
+        self.precision, self.plateau = (-1, _LATTICE_PLATEAU) if self.on_lattice else (0, 0.0)
 
     python_heavy = True
 
@@ -99,14 +105,34 @@ class Multivariate(Quadrature):
 
     @property
     def cost(self) -> float:
-        each = self.size**2 if self.structure == "free" else 25
-        return len(self.problem.sample) * each * 10.0 ** len(self.outer)
+        each = 1_000 if self.on_lattice else 3**self.size if self.structure == "free" else 50
+        return each * (len(self.problem.sample) * 10.0 ** len(self.outer) + _OVERHEAD)
 
     def _innermost(self, theta: Floats, rule: Rule) -> tuple[Callable[[int], Level], float]:
-        expansion, kind = self.angles.expansion(theta), WithEffects if self.q else Rectangles
-        return lambda b: kind(self, b, theta, *expansion), 0.0
+        correlations = self.angles.term.per_step.from_angles(theta[self.angles.span])
+        return lambda b: (WithEffects if self.q else Rectangles)(self, b, theta, correlations), 0.0
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        found, span, jacobian = super().evaluate(theta), self.angles.span, self._jacobian(theta)
+        bending = self.angles.second_derivatives(theta) @ found.gradient[span]
+        if self.on_lattice:  # it curves upwards only by noise, or away from the maximum
+            size, axes = np.linalg.eigh(bending)
+            bending = axes * size.clip(max=-_LATTICE_RIDGE) @ axes.T
+        hessian = jacobian.T @ found.hessian @ jacobian
+        hessian[span, span] += bending - _RIDGE * np.eye(len(bending))
+        return replace(found, gradient=found.gradient @ jacobian, hessian=hessian)
+
+    def _scores(self, theta: Floats) -> Floats:
+        return super()._scores(theta) @ self._jacobian(theta)
+
+    def _jacobian(self, theta: Floats) -> Floats:
+        jacobian, span = np.eye(len(theta)), self.angles.span
+        jacobian[span, span] = replace(self.angles, term=self.angles.term.per_step).jacobian(theta)
+        return jacobian
 
     def refine(self, theta: Floats, covariance: Floats) -> bool:
+        if self.on_lattice and self.precision == _MOST_PRECISION:
+            return False
         if self.on_lattice or not self.outer:
             self.precision, self.plans = self.precision + 1, {}
         return super().refine(theta, covariance)
@@ -146,9 +172,7 @@ class Rectangles(Level):
     owner: Multivariate
     block: int
     theta: Floats
-    correlations: Floats  # with their first and second derivatives in the angles
-    first: Floats
-    second: Floats
+    correlations: Floats  # these, not the angles, are its last parameters
 
     def __post_init__(self) -> None:
         self.layout, self.term = self.owner.layouts[self.block], self.owner.angles.term.per_step
@@ -157,11 +181,21 @@ class Rectangles(Level):
         return self._likelihood(units, False).log_probability
 
     def derivatives(self, units: Units) -> Integrals:
-        found, k = self._likelihood(units, True), len(self.correlations)
-        jacobian = block_diagonal([np.eye(len(found.hessian) - k), self.first])
-        hessian = jacobian.T @ found.hessian @ jacobian
-        hessian[-k:, -k:] += self.second @ (units.weight @ found.scores[:, -k:])
-        return Integrals(found.log_probability, found.scores @ jacobian, hessian)
+        found = self._likelihood(units, True)
+        hessian, trust = found.hessian, self._trust() if self.owner.on_lattice else 1.0
+        if trust < 1:
+            hessian = trust * hessian - (1 - trust) * (found.scores.T * units.weight) @ found.scores
+        return Integrals(found.log_probability, found.scores, hessian)
+
+    def _trust(self) -> float:
+        """The weight of a lattice's Hessian against the scores' outer product (Berndt et al. 1974).
+
+        Its noise grows as the inverse square of the least eigenvalue, and the other's does not.
+        """
+        owner, r = self.owner, self.correlations
+        least = np.linalg.eigvalsh(self.term.matrix(r))[0] if self.term.slots else 1 - abs(r[0])
+        points = len(owner.problem.sample) / owner.size * 2.0**owner.precision
+        return float(points * least**4 / (points * least**4 + _HESSIAN_NOISE))
 
     def atoms(self, units: Units, shaped: bool = True) -> list[Atoms]:
         return []

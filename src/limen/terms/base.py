@@ -194,6 +194,10 @@ class Term(ABC):
     def check(self, values: Floats) -> None:  # noqa: B027
         """Refuse values that are each in their domains, but together describe no model."""
 
+    def is_singular(self, values: Floats) -> bool:
+        """Whether the errors' correlations are as near a singular matrix as a fit can come."""
+        return False
+
     def on_boundary(self, values: Floats) -> str:
         """What it means that a correlation of the errors, or a structure's share, is at its end."""
         return f"In {self.label} the correlation is on its boundary, {values[0]:.3g}."

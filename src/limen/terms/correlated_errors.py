@@ -24,6 +24,8 @@ from limen.terms.parameterisation import Parameterisation, lower_root
 from limen.terms.series import Autoregression
 
 MOST_OUTCOMES = 20  # in a unit that is integrated as one rectangle
+EXACT_SIZE = 4  # larger ones are integrated on a lattice
+_LEAST_EIGENVALUE = 0.005  # of their correlation matrix: below it, the lattice is too noisy
 # An angle this near 0 or pi stands for a perfect correlation; it gives 0.99995.
 _NEAREST_ANGLE = 0.01
 _STEP = 1e-5  # for differences in an angle
@@ -155,6 +157,11 @@ class FreeErrors(Errors):
         pairs = combinations(self.slots, 2)
         return tuple(Parameter("error_correlation", f"{a}, {b}", CORRELATION) for a, b in pairs)
 
+    @property
+    def floor(self) -> float:
+        """The least eigenvalue that a fit may reach."""
+        return _LEAST_EIGENVALUE * (len(self.slots) > EXACT_SIZE)
+
     def check(self, values: Floats) -> None:
         if (least := np.linalg.eigvalsh(self.matrix(values))[0]) < -1e-6:
             raise LimenError(
@@ -194,13 +201,16 @@ class FreeErrors(Errors):
         cosine = sine * np.eye(size)
         cosine[..., a, b], sine[..., a + 1, b] = np.cos(angles), np.sin(angles)
         root = cosine * np.cumprod(sine, axis=-2)
-        return (root.swapaxes(-1, -2) @ root)[..., a, b].clip(-1.0, 1.0)
+        return (1 - self.floor) * (root.swapaxes(-1, -2) @ root)[..., a, b].clip(-1.0, 1.0)
 
     def to_angles(self, values: Floats) -> Floats:
-        root = lower_root(self.matrix(values)).T
+        root = lower_root(self.matrix(values / (1 - self.floor))).T
         left = np.sqrt(np.cumsum(root[::-1] ** 2, axis=0)[::-1])
         pairs = np.triu_indices(len(root), 1)
         return np.arccos((root[pairs] / np.maximum(left[pairs], 1e-8)).clip(-1.0, 1.0))
+
+    def is_singular(self, values: Floats) -> bool:
+        return bool(np.linalg.eigvalsh(self.matrix(values))[0] < 2 * self.floor)
 
     def on_boundary(self, values: Floats) -> str:
         perfect = [p.effect for p, r in zip(self.parameters, values, strict=True) if abs(r) == 1]
@@ -333,13 +343,12 @@ class Angles(Parameterisation):
         short = _NEAREST_ANGLE if self.widest == math.pi else 10 * _STEP
         return np.repeat([[_NEAREST_ANGLE], [self.widest - short]], self.size, axis=1)
 
-    def expansion(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
-        """The correlations `per_step`, with their first and second derivatives."""
+    def second_derivatives(self, theta: Floats) -> Floats:
+        """Those of the correlations `per_step`, which are along the last axis."""
         angles, steps = theta[self.span], _STEP * np.eye(self.size)
         at = self.term.per_step.from_angles
-        values, ahead = at(angles), at(angles + steps)
-        second = np.array([at(angles + steps + h) - at(angles + h) - ahead + values for h in steps])
-        return values, (ahead - at(angles - steps)).T / (2 * _STEP), second / _STEP**2
+        first = at(angles + steps) - at(angles)
+        return np.array([at(angles + steps + h) - at(angles + h) - first for h in steps]) / _STEP**2
 
     def reported(self, theta: Floats) -> Floats:
         angles, (low, high) = theta[self.span], self.bounds
