@@ -19,6 +19,7 @@ from limen.estimation.identification import explain
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty, prior_sd
 from limen.estimation.sandwich import clusterings, sandwich
+from limen.estimation.vague_scale import scale_gradient
 from limen.families import Link, get_link
 from limen.formula import Design
 from limen.formula.sampling import ways
@@ -207,7 +208,7 @@ def fit_design(
 
     family.check(sample.rows.fixed, found.problem.reported(found.theta), schema.coefficient_names)
     problem, enclosing = found.problem, enclosing_terms(terms, sample)
-    model = Model(schema, family, problem.terms, problem.fixed.null, enclosing)
+    model = Model(schema, problem.family, problem.terms, problem.fixed.null, enclosing)
     info = Info(
         loglik=found.loglik,
         n_obs=count_observations(design.by_row),
@@ -219,7 +220,8 @@ def fit_design(
         n_dropped=design.n_input - len(design.kept),
         penalty=settings.penalty.sd if settings.penalty else None,
         vcov=vcov,
-        options=options or {},
+        scale_gradient=scale_gradient(found),
+        options=(options or {}) | ({} if problem.link is link else {"link": link.name}),
         clustering=_clustering(design, clusters, (options or {}).get("cluster")),
     )
     root = problem.jacobian(found.theta) @ found.root

@@ -56,7 +56,9 @@ def press(problem: Problem, objective: Callable[[Floats], Evaluation], point: Po
         gap = abs(nearest[j] - theta[j])
         if 0 < gap < _NEAR_ANGLE and gap**2 * abs(point.evaluation.hessian[j, j]) < _PLATEAU:
             moved = np.where(np.arange(len(theta)) == j, nearest, theta)
-            theta = moved if objective(moved).value > point.height - _NEGLIGIBLE else theta
+            way = (moved + theta) / 2, moved  # the end itself is the dearest to integrate
+            if all(objective(at).value > point.height - _NEGLIGIBLE for at in way):
+                theta = moved
     return theta
 
 

@@ -14,7 +14,7 @@ from limen.estimation import boundary
 from limen.estimation.identification import check_finite
 from limen.estimation.newton import Point, maximise, newton_point
 from limen.estimation.penalty import Objective
-from limen.estimation.search import search
+from limen.estimation.search import Guard, search
 from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.problem import Problem
 
@@ -59,18 +59,20 @@ class Estimate:
         return np.concatenate([self.theta[: self.problem.rank], *off])
 
 
-def find_maximum(objective: Objective, start: Floats, *, warm: bool = False) -> Estimate:
-    """The maximum for normal terms. A `warm` start is taken to be near it."""
+def find_maximum(
+    objective: Objective, start: Floats, *, warm: bool = False, guard: Guard | None = None
+) -> Estimate:
+    """The maximum for normal terms. A `warm` start is taken to be near it.
+
+    The `guard` raises at a point that is too far out; by default, once a variance has run away.
+    """
     integrator, problem = objective.integrator, objective.integrator.problem
+    guard = guard or partial(check_finite, problem)
     climb = partial(
-        maximise,
-        objective,
-        bounds=problem.bounds,
-        guard=partial(check_finite, problem),
-        negligible=integrator.plateau,
+        maximise, objective, bounds=problem.bounds, guard=guard, negligible=integrator.plateau
     )
     rough = partial(climb, tolerance=0.3 * integrator.tolerance)
-    point = search(integrator, rough, start, warm_start=not warm and not objective.penalty)
+    point = search(integrator, rough, start, guard, warm_start=not warm and not objective.penalty)
     point, shift = refine(objective, climb, point, plateaus=bool(integrator.plateau))
     point, held, notes = _settle(objective, climb, point)
     theta, hessian = point.peak, point.evaluation.hessian

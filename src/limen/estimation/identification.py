@@ -146,11 +146,15 @@ def check_estimate(problem: Problem, theta: Floats, root: Floats | None, penalis
             raise Separated(np.flatnonzero(vague & decisive).tolist(), problem.terms[t].label)
 
 
-def check_outcomes(problem: Problem) -> None:
-    """Raise if the outcomes leave a term's variance with no finite maximum."""
+def check_outcomes(problem: Problem, exempt: int | None = None) -> None:
+    """Raise if the outcomes leave the variance of a term, not `exempt`, with no finite maximum."""
     sample = problem.sample
-    for term, rows in zip(problem.terms, sample.rows.terms, strict=True):
-        if "Intercept" in term.effects and not problem.family.varies_within(sample, rows.codes):
+    for t, (term, rows) in enumerate(zip(problem.terms, sample.rows.terms, strict=True)):
+        if (
+            t != exempt
+            and "Intercept" in term.effects
+            and not problem.family.varies_within(sample, rows.codes)
+        ):
             raise IdentificationError(
                 f"The outcome never varies within a level of {term.label!r}, so its variance has "
                 "no finite maximum. Keep one row for each level and fit without this term."
@@ -261,9 +265,6 @@ def explain(
     if isinstance(error, Separated):
         listed = ", ".join(repr(names[j]) for j in error.columns[:8])
         listed += " and others" * (len(error.columns) > 8)
-        remedy = (
-            "a smaller penalty=" if penalised else "penalty=True (--penalty on the command line)"
-        )
         cause = f"The response is perfectly predicted in some or all rows by {listed} (separation)"
         if error.within:
             cause = (
@@ -273,11 +274,20 @@ def explain(
         if own := problem.family.separated_categories(problem.sample, error.columns):
             cause += f", at the categor{'ies' if own[1:] else 'y'} {listing(list(map(repr, own)))}"
         return SeparationError(
-            f"{cause}, so the likelihood has no finite maximum. Use {remedy} to put a weak prior "
-            "on the coefficients, or drop or merge what separates."
+            f"{cause}, so the likelihood has no finite maximum. Use {_penalty(penalised)} to put "
+            "a weak prior on the coefficients, or drop or merge what separates."
         )
     if isinstance(error, Unbounded):
         term = problem.terms[error.t]
+        if term.axes and len(problem.nodes(error.t)) == len(problem.sample):
+            return IdentificationError(
+                f"The variance of {term.label!r} has no finite maximum: the likelihood still rises "
+                f"at a standard deviation of {error.sd:.0f}, as the link's independent error "
+                "vanishes. That limit is fitted only for one series of single outcomes inside "
+                "nested terms, with no offset or penalty. Round the coordinates, so that near rows "
+                f"share a site and show that error; or use {_penalty(penalised)}, which holds the "
+                "scale through the covariates' effects."
+            )
         return IdentificationError(
             f"The variance of {term.label!r} has no finite maximum: the likelihood has not turned "
             f"down by a standard deviation of {error.sd:.0f}, where this term and the covariates "
@@ -305,6 +315,10 @@ def explain(
         cause = f"the likelihood is flat along the parameters of the term {named}"
     simpler = _simplified(problem, formula, error.terms)
     return IdentificationError(f"The model is not identified: {cause}. Fit this instead: {simpler}")
+
+
+def _penalty(penalised: bool) -> str:
+    return "a smaller penalty=" if penalised else "penalty=True (--penalty on the command line)"
 
 
 def _separating_within(problem: Problem, t: int, theta: Floats) -> list[int]:

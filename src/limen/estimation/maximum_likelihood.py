@@ -8,7 +8,7 @@ import numpy as np
 
 from limen._numerics.arrays import Floats
 from limen.errors import LimenError, require_choice
-from limen.estimation import boundary, mixture
+from limen.estimation import boundary, mixture, vanishing_error
 from limen.estimation.estimate import REFINEMENTS, Estimate, find_maximum
 from limen.estimation.identification import check_design, check_estimate, check_outcomes
 from limen.estimation.penalty import Objective, Penalty
@@ -32,6 +32,8 @@ class Settings:
         require_choice("solver", self.solver, SOLVERS)
 
     def objective(self, problem: Problem) -> Objective:
+        if any(term.replaces_error for term in problem.terms):  # it has one method
+            return Objective(choose_integrator(problem), None)
         return Objective(choose_integrator(problem, self.method, self.solver), self.penalty)
 
 
@@ -40,11 +42,15 @@ def fit(problem: Problem, settings: Settings) -> Estimate:
     check_design(problem)
     normal = problem.with_terms(with_distribution(problem.terms, "normal"))
     start = starting_values(normal, settings.penalty)
-    check_outcomes(problem)
+    series = vanishing_error.series_at_risk(normal, settings.penalty)
+    check_outcomes(problem, series)
     integrator = None if problem.normal else settings.objective(problem).integrator
-    found = find_maximum(settings.objective(normal), start)
+    if series is None:
+        found = find_maximum(settings.objective(normal), start)
+    else:
+        found = vanishing_error.highest_maximum(settings.objective(normal), series, start)
     check_estimate(
-        normal, found.theta, found.root if found.converged else None, bool(settings.penalty)
+        found.problem, found.theta, found.root if found.converged else None, bool(settings.penalty)
     )
     if isinstance(integrator, MixtureQuadrature):
         found = mixture.highest_maximum(integrator, found)

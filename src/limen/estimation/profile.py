@@ -18,9 +18,11 @@ from scipy.special import ndtri
 from limen._numerics.arrays import Floats
 from limen._numerics.differences import central_difference
 from limen.errors import IdentificationError
+from limen.estimation.degrees_of_freedom import NORMAL
 from limen.estimation.estimate import Estimate
 from limen.estimation.identification import check_finite, largest_sd
 from limen.estimation.newton import maximise
+from limen.estimation.vague_scale import scale_free_tests, working_scale_gradient
 from limen.integration.integrator import Evaluation
 from limen.integration.problem import Problem
 
@@ -45,8 +47,15 @@ def profile_limits(estimate: Estimate, index: int, conf_level: float = 0.95) -> 
     if index < p:
         row = np.append(problem.fixed.basis[index], np.zeros(problem.size - problem.rank))
         scale = float(np.linalg.norm(row @ estimate.root))
-        search = partial(walk, estimate, lambda at: float(row @ at), row, theta, scale, cutoff)
-        return search(-math.inf), search(math.inf)
+        search = partial(walk, estimate, lambda at: float(row @ at), row, theta)
+        down, up = scale, scale
+        if (vague := working_scale_gradient(estimate)) is not None:
+            # Wald's limit towards zero lies far past it, where the variance runs away.
+            value, jacobians = np.array([row @ theta]), np.array([row, vague]) @ estimate.root
+            ends = scale_free_tests(value, jacobians[:1], jacobians[1], NORMAL, conf_level)
+            down = min(float((value - ends["conf_low"])[0]) / cutoff, scale)
+            up = min(float((ends["conf_high"] - value)[0]) / cutoff, scale)
+        return search(down, cutoff, -math.inf), search(up, cutoff, math.inf)
 
     working = next(working for working in problem.random if j < working.span.stop)
     start, values = theta.copy(), working.reported(theta)

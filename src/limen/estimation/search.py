@@ -11,22 +11,23 @@ import numpy as np
 from limen._numerics.arrays import Floats
 from limen.errors import IdentificationError
 from limen.estimation.boundary import snap
-from limen.estimation.identification import check_finite
 from limen.estimation.newton import Point, maximise
 from limen.integration.integrator import Evaluation, Integrator
 from limen.integration.problem import Problem
 
 Climb = Callable[..., Point]
+Guard = Callable[[Floats], None]
 
 # Empirical levels of information, on a log sd or a working decay, that call for other starts.
 _FAINT, _WEAK, _STRONG = 2.0, 12.0, 30.0
 
 
-def search(integrator: Integrator, climb: Climb, start: Floats, warm_start: bool) -> Point:
+def search(
+    integrator: Integrator, climb: Climb, start: Floats, guard: Guard, warm_start: bool
+) -> Point:
     """Climb from `start`, or from where a cheaper likelihood peaks."""
     problem, cheaper = integrator.problem, integrator.warm_start() if warm_start else None
     if cheaper is not None:
-        guard = partial(check_finite, problem)
         cheap = partial(maximise, bounds=problem.bounds, guard=guard, tolerance=0.02)
         found = None
         with contextlib.suppress(IdentificationError):  # only the real likelihood can say that

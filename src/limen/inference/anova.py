@@ -8,6 +8,7 @@ import pandas as pd
 from limen._numerics.arrays import Bools, Floats
 from limen.errors import require_choice, warn
 from limen.estimation.degrees_of_freedom import orthonormal_rows
+from limen.estimation.vague_scale import standardised
 from limen.formula.evaluate import Evaluator
 from limen.formula.matrix import identity, model_matrix, term_widths
 from limen.formula.schema import read_as
@@ -64,6 +65,8 @@ def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
 def _tests(fit: Fit) -> pd.DataFrame:
     schema, p = fit.model.schema, fit.model.n_coefficients
     root, terms = require_covariance(fit)[:p], schema.parsed.fixed
+    if (scale := fit.vague_scale) is not None:
+        root = standardised(fit.parameters[:p], root, scale)
     blank = {name: read_as(name, None, v.storage, 1) for name, v in schema.variables.items()}
     evaluator = Evaluator(blank, 1, schema.learned)
     widths, sets = np.array(term_widths(terms, evaluator), dtype=int), list(map(identity, terms))

@@ -206,7 +206,7 @@ def nesting(small: Fit, large: Fit) -> Nesting | None:
     added = large.n_parameters - small.n_parameters
     if small.model.mixing != large.model.mixing:
         return None
-    if added < 1 or small.link != large.link or not _spans(small, large):
+    if added < 1 or not _same_link(small, large) or not _spans(small, large):
         return None
     groups: list[tuple[frozenset[str], int]] = []
     inner, outer = _roles(small, groups), _roles(large, groups)
@@ -249,6 +249,12 @@ def _of_roles(inner: set[_Role], outer: set[_Role], added: int) -> Nesting | Non
     return Nesting(added - bounded, bounded, decays > 0)
 
 
+def _same_link(small: Fit, large: Fit) -> bool:
+    """A series with no independent error is a probit, within the model of the link asked for."""
+    inner, outer = (fit.info.options.get("link", fit.link) for fit in (small, large))
+    return inner == outer or any(term.replaces_error for term in small.model.terms)
+
+
 def _spans(small: Fit, large: Fit) -> bool:
     """Whether the larger model's fixed part can do all that the smaller one's can."""
     if small.design is None or large.design is None:
@@ -268,7 +274,8 @@ def _rows(fit: Fit) -> Rows:
 
 def _roles(fit: Fit, groups: list[tuple[frozenset[str], int]]) -> set[_Role]:
     roles = set()
-    for t, term in enumerate(fit.model.terms):
+    for t, fitted in enumerate(fit.model.terms):
+        term = fitted.as_written
         group = _number(frozenset(term.spec.group), fit.model.schema.n_levels(t), groups)
         if term.is_error:
             structure = term.spec.option("structure")

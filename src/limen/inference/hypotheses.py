@@ -18,6 +18,7 @@ from scipy.special import chdtrc, fdtrc
 from limen._numerics.arrays import Floats, Ints
 from limen.errors import LimenError, LimitError, require_choice, suggestion
 from limen.estimation.degrees_of_freedom import quantile, upper_tail
+from limen.estimation.vague_scale import scale_free_tests, standardised
 from limen.inference.delta import Estimand, Estimates, IntervalOptions, infer
 from limen.inference.equations import Equation
 from limen.inference.multiplicity import (
@@ -34,6 +35,7 @@ MAX_HYPOTHESES = 100_000  # all pairs of 447 rows
 MAX_TOGETHER = 1_000  # whose whole covariance is needed, for a joint test or the single step
 _STEP, _LEAST_STEP = 1e-4, 1e-6  # of a value's standard error, and of the value
 _CANCELLED = 1e-13  # of its parts: a difference that is only their rounding
+_BENT = 1e-6  # a second difference, over the first, that is not rounding
 # Rows that share a coefficient differ in further ways through the link's curve alone. Those ways
 # vanish under the hypothesis, so a joint test leaves them out (Lütkepohl and Burda 1997). This
 # eigenvalue of the rows' correlations kept the test's size in simulations of a linear trend.
@@ -110,7 +112,21 @@ def hypotheses(
         return [Estimates(fit.model.reportable(parameters), IDENTITY, root)]
 
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
+    if fit.vague_scale is not None and options.draws is None:
+        tests = replace(tests, linear=_linear_parts(fit, tests.contrasts))
     return tests.table(tests.infer(fit, [estimand], options))
+
+
+@np.errstate(all="ignore")
+def _linear_parts(fit: Fit, contrasts: Contrasts) -> Floats:
+    """Each contrast less its constant, if that is in proportion to the coefficients; else NaN."""
+    values = fit.parameters[contrasts.rows]
+    own = contrasts.rows < fit.model.n_coefficients
+    one, two, three = (
+        contrasts(Estimates(np.where(own, k * values, np.nan), IDENTITY)).value for k in (1, 2, 3)
+    )
+    straight = abs(three - 2 * two + one) < _BENT * abs(three - one) - _CANCELLED * abs(one)
+    return np.where(straight, two - one, np.nan)
 
 
 @dataclass(frozen=True)
@@ -155,6 +171,7 @@ class HypothesisOptions:
     adjust: str | None = None
     sources: Ints | None = None
     least_eigenvalue: float = _CURVATURE
+    linear: Floats | None = None  # the contrasts' `_linear_parts`, if their scale is vague
 
     @classmethod
     def of(
@@ -211,10 +228,10 @@ class HypothesisOptions:
         if self.joint:
             if options.draws is not None:
                 raise LimenError('A joint test takes interval="delta", not the bootstrap.')
-            return _joint_test(fit, _together(fit, estimands), self.least_eigenvalue)
+            return _joint_test(fit, self._tested(fit, estimands), self.least_eigenvalue)
         largest = None
         if self.adjust == "single-step":
-            whole = _together(fit, estimands)
+            whole = self._tested(fit, estimands)
             if len((whole := _varying(whole)).value):
                 df = np.inf if options.draws is not None else np.median(_df(fit, whole))
                 largest = LargestStatistic.of(whole.covariance(), float(df))
@@ -226,6 +243,18 @@ class HypothesisOptions:
         found = infer(fit, estimands, options, **how)
         if self.contrasts and how.get("boundary") and options.draws is None and fit.limits:
             found["p_value"] = _p_from_interval(found, options.conf_level)
+        if self.linear is not None and (scale := fit.vague_scale) is not None:
+            plain = _together(fit, estimands)
+            assert plain.jacobian is not None
+            better = scale_free_tests(
+                self.linear,
+                plain.jacobian,
+                scale,
+                fit.df,
+                options.conf_level,
+                plain.value - self.linear,
+            )
+            found |= {k: np.where(np.isnan(self.linear), found[k], better[k]) for k in better}
         if self.adjust and "p_value" in found:
             p = found["p_unadjusted"] = found["p_value"]
             found["p_value"] = largest.adjusted(p) if largest else adjusted_p_values(p, self.adjust)
@@ -235,6 +264,14 @@ class HypothesisOptions:
                 'hypothesis=, or widen the intervals with "single-step" or "bonferroni".'
             )
         return found
+
+    def _tested(self, fit: Fit, estimands: list[Estimand]) -> Estimates:
+        """All the estimates, with the Jacobians that their tests use."""
+        found, scale = _together(fit, estimands), fit.vague_scale
+        if self.linear is None or scale is None or found.jacobian is None:
+            return found
+        value = np.where(np.isnan(self.linear), 0.0, found.value)
+        return replace(found, jacobian=standardised(value, found.jacobian, scale))
 
     def _estimand(self, estimands: list[Estimand]) -> Estimand:
         """The contrasts as an estimand. It keeps only the rows they use, of perhaps millions."""

@@ -93,7 +93,7 @@ def _choose(fit: Fit, parameters: Any) -> list[int]:
 def _wald(fit: Fit, conf_level: float) -> pd.DataFrame:
     arguments = fit.model, fit.parameters, fit.std_errors, fit.dfs
     parts = (
-        tables.coefficient_table(*arguments, conf_level),
+        fit.coefficients_at(conf_level),
         tables.variance_table(*arguments, {}, conf_level),
     )
     columns = ["estimate", "std_error", "conf_low", "conf_high", "df"]

@@ -169,6 +169,14 @@ class Model:
     def conditioned_terms(self, given: str | Iterable[str] | None) -> list[int]:
         """The terms that target="specific" conditions on. Errors have no effects to learn."""
         chosen = self.find_terms(given)
+        for t, term in enumerate(self.terms):
+            if term.replaces_error and (given is None or t in chosen):
+                raise LimenError(
+                    f'target="specific" cannot condition on {term.label}: with no independent '
+                    'error, it decides each outcome. Use target="population", or name other terms '
+                    "in given=. For forecasts, divide two patterns from limen.joint_probability, "
+                    "or fit with penalty=True, which keeps its standard deviation finite."
+                )
         if self.errors is not None and (self.errors in chosen or len(self.terms) == 1):
             raise LimenError(
                 f'target="specific" conditions on random effects, and '

@@ -28,6 +28,7 @@ from limen.estimation.limits import (
     widened_parameters,
 )
 from limen.estimation.maximum_likelihood import Settings, restore
+from limen.estimation.vague_scale import scale_free_tests
 from limen.formula import Design, Rows
 from limen.integration.clusters import rescaled
 from limen.integration.problem import Problem
@@ -62,6 +63,7 @@ class Info:
     options: dict[str, Any] = field(default_factory=dict)  # arguments that were not the default
     imported: bool = False  # whether the estimates were given, and so may not be a maximum
     clustering: str = ""  # what a sandwich takes to be independent
+    scale_gradient: tuple[float, ...] = ()  # of the log of the liability's sd, if that is vague
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,10 @@ class Fit:
 
     @property
     def n_parameters(self) -> int:
-        return len(self.parameters) - len(self.model.aliased)
+        infinite = sum(
+            term.replaces_error for term in self.model.terms
+        )  # estimated, but not listed
+        return len(self.parameters) - len(self.model.aliased) + infinite
 
     @property
     def aic(self) -> float:
@@ -172,10 +177,25 @@ class Fit:
         return pd.DataFrame(matrix, index=names, columns=names)
 
     @property
+    def vague_scale(self) -> Floats | None:
+        """The Jacobian of the log of the liability's sd, if tests must divide by that."""
+        gradient, root = self.info.scale_gradient, self.covariance_root
+        return np.array(gradient) @ root if gradient and root is not None else None
+
+    def coefficients_at(self, conf_level: float) -> pd.DataFrame:
+        """Any thresholds and then the coefficients, with intervals at any level."""
+        arguments = self.model, self.parameters, self.std_errors, self.dfs
+        table = tables.coefficient_table(*arguments, conf_level)
+        if (scale := self.vague_scale) is None or self.covariance_root is None:
+            return table
+        value, jacobian = table["estimate"].to_numpy(), self.covariance_root[: len(table)]
+        return table.assign(**scale_free_tests(value, jacobian, scale, self.df, conf_level))
+
+    @property
     def coefficients(self) -> pd.DataFrame:
         if self.outcomes:
             return tables.by_outcome({n: own.coefficients for n, own in self.outcomes.items()})
-        table = tables.coefficient_table(self.model, self.parameters, self.std_errors, self.dfs)
+        table = self.coefficients_at(0.95)
         k = self.model.family.n_thresholds
         return table.iloc[k:].reset_index(drop=True) if k else table
 
@@ -183,7 +203,7 @@ class Fit:
     def thresholds(self) -> pd.DataFrame:
         if self.outcomes:
             return tables.by_outcome({n: own.thresholds for n, own in self.outcomes.items()})
-        table = tables.coefficient_table(self.model, self.parameters, self.std_errors, self.dfs)
+        table = self.coefficients_at(0.95)
         return table.iloc[: self.model.family.n_thresholds]
 
     @property

@@ -111,6 +111,11 @@ def summarise(fit: Fit) -> Summary:
     """What a statistician looks at first."""
     model, notes = fit.model, [f"Note: {note}" for note in fit.notes]
     terms, mixed, ordered = model.terms, bool(model.find_terms(None)), bool(model.schema.categories)
+    if fit.vague_scale is not None:
+        notes.append(
+            "Note: The data barely determine the scale that the coefficients share, which inflates "
+            "their standard errors. Their tests and intervals allow for it."
+        )
     title = model_kind(fit).capitalize()
     sections = [Section(f"{title}: {fit.formula}", [], _facts(fit), 2)]
     scale = f"{fit.link} scale" + (", conditional on the random terms" if mixed else "")

@@ -7,6 +7,7 @@ from typing import Any
 from limen.data.sample import RandomTerm
 from limen.terms.base import KINDS, Interpolation, Nodes, Term
 from limen.terms.distributions import make_distribution
+from limen.terms.error_free import without_error
 from limen.terms.nonnormal import takes_distribution, with_distribution
 from limen.terms.parameterisation import Parameterisation
 from limen.terms.process import Process
@@ -39,10 +40,14 @@ def make_terms(
         terms = with_distribution(make_terms(specs), name)  # which checks that it may have one
         return with_distribution(terms, make_distribution(name, size))
     both = zip(specs, states or [{}] * len(specs), strict=True)
-    return tuple(
-        KINDS[spec.kind].of(spec, **{key: state[key] for key in state if key != "kind"})
-        for spec, state in both
-    )
+    return tuple(_make_term(spec, **state) for spec, state in both)
+
+
+def _make_term(
+    spec: RandomTerm, kind: str = "", replaces_error: bool = False, **state: Any
+) -> Term:
+    make = KINDS[spec.kind].of
+    return without_error(make(spec), **state) if replaces_error else make(spec, **state)
 
 
 def unknown_kind(states: Sequence[dict[str, Any]]) -> str | None:

@@ -81,6 +81,7 @@ class Term(ABC):
     markov: ClassVar[bool] = False  # along its one axis, so that it can be filtered
     structured: ClassVar[bool] = False  # then `structure=` relates its labels, which are one group
     is_error: ClassVar[bool] = False  # then it correlates the link's own errors, and has no effects
+    replaces_error: ClassVar[bool] = False  # a series that became such errors, on its boundary
 
     @property
     def mixing(self) -> Distribution | None:
@@ -121,6 +122,11 @@ class Term(ABC):
 
     def restated(self, values: Floats) -> Self:
         """The same model in the form in which these estimates are best reported."""
+        return self
+
+    @property
+    def as_written(self) -> Term:
+        """The term that the formula names, of which this one may be a limit."""
         return self
 
     # Its names.

@@ -43,6 +43,7 @@ _INFO: dict[str, tuple[type, ...]] = {
     "options": (dict,),
     "imported": (bool,),
     "clustering": (str,),
+    "scale_gradient": (list,),
 }
 
 
@@ -116,6 +117,7 @@ def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]
         size = len(archive.array("parameters", "f", None)) - len(archive.floats("null", None, None))
         terms[0] = {"distribution": name, "size": size - 1}
     info = {**manifest["info"], "vcov": manifest["info"]["vcov"].replace("robust", "sandwich")}
+    info["scale_gradient"] = []
     over = "the outermost clusters" if terms else "independent rows"
     info["clustering"] = over * (info["vcov"] == "sandwich")
     if not info["imported"]:
@@ -132,6 +134,7 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     root = archive.floats("covariance_root", size, None) if manifest["covariance"] else None
     require_valid(root is None or root.shape[1] <= size, "the shape of covariance_root")
     info = _info(manifest["info"])
+    require_valid(len(info.scale_gradient) in (0, size), "scale_gradient")
     posterior = None if model.terms else Posterior((), (), ())
     sensitivity: tuple[Floats, ...] | None = None if model.terms else ()
     if model.terms and manifest["posterior"] is not None:
@@ -254,8 +257,13 @@ def _info(saved: dict[str, Any]) -> Info:
         )
         require_valid(all(isinstance(part, str | int | float) for part in parts), "an option")
     loglik, error = _number(info.loglik), _number(info.integration_error)
+    gradient = tuple(map(_number, info.scale_gradient))
     return dataclasses.replace(
-        info, loglik=loglik, integration_error=error, notes=tuple(info.notes)
+        info,
+        loglik=loglik,
+        integration_error=error,
+        notes=tuple(info.notes),
+        scale_gradient=gradient,
     )
 
 
