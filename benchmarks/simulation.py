@@ -96,7 +96,7 @@ def draw(generator, term, columns):
     return sd * z[0, group] + slopes[group] * columns["x1"]
 
 
-def simulate(model, layout, shape, link, seed, shuffle=False):
+def simulate(model, layout, shape, link, seed, shuffle=False, cuts=(0.0,)):
     """A frame with the response `y`. Shuffling also makes the clusters unbalanced."""
     generator = np.random.default_rng(seed)
     columns = layout(generator, *shape)
@@ -110,4 +110,4 @@ def simulate(model, layout, shape, link, seed, shuffle=False):
         liability += coefficient * columns[name]
     for term in model.terms:
         liability += draw(generator, term, columns)
-    return pd.DataFrame({"y": (liability > 0).astype(int), **columns})
+    return pd.DataFrame({"y": np.digitize(liability, cuts), **columns})

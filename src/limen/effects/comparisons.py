@@ -104,6 +104,7 @@ def comparisons(
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     table = tabulate(fit, data, grouping, wanted, comparison, options, tests)
     table.attrs["comparison"] = comparison
+    table.attrs["cumulative"] = bool(cumulative)
     return _finished(table, grouping, tests, "difference" if sign == "-" else "log")
 
 
@@ -147,6 +148,7 @@ def slopes(
     )
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     table = tabulate(fit, data, grouping, wanted, "difference", options, tests)
+    table.attrs["cumulative"] = bool(cumulative)
     return _finished(table, grouping, tests, "identity")
 
 
