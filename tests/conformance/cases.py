@@ -29,6 +29,7 @@ CASES = {
     "series": Case("exponential(time | g)", series("time", lambda lag, r: np.exp(-lag / r)), (0.9, 2.0)),  # noqa: E501
     "exponential": Case(f"exponential{PLACE}", matern(0.5), (0.9, 0.2), **SITES),
     "matern": Case(f"matern{PLACE}", matern(1.5), (0.9, 0.2), "logit", **SITES),
+    "bym2": Case("bym2(g)", oracle.bym2, (0.9, 0.6), "cloglog", Binomial(6), (81, 2), structure=oracle.neighbours),  # noqa: E501
     "t": non_normal("t", oracle.student, 1.2, 5.0),
     "skew": non_normal("skew", oracle.skew_normal, 1.2, 0.5),
     "mixture": non_normal("mixture", oracle.two_normals, 1.2, 0.3, 0.8),
@@ -39,6 +40,7 @@ CASES = {
     "ordered crossed": Case("(1 | g) + (1 | item)", intercepts("g", "item"), (0.8, 0.6), "logit", Ordered(), (60, 8), (2, 4)),  # noqa: E501
     "ordered ar1": Case("ar1(t | g)", series("t", lambda lag, rho: rho**lag), (0.9, 0.6), "probit", Ordered(), (200, 6)),  # noqa: E501
     "ordered field": Case(f"exponential{PLACE}", matern(0.5), (0.9, 0.2), "probit", Ordered(), (50, 8)),  # noqa: E501
+    "ordered bym2": Case("bym2(g)", oracle.bym2, (0.9, 0.6), "logit", Ordered(), (61, 8), structure=oracle.neighbours),  # noqa: E501
     "new, with a range": Case(f"cauchy{PLACE}", spatial(lambda h: 1 / (1 + h * h)), (0.9, 0.12), **SITES),  # noqa: E501
     "new, with a share too": Case(f"nugget{PLACE}", spatial(nugget), (1.0, 0.3, 0.6), shape=(90, 2), family=Binomial(12)),  # noqa: E501
 }

@@ -71,6 +71,10 @@ class Case:
     tiny: tuple[int, int] = (3, 3)  # where no linked rows have more than three dimensions
     masses: Callable | None = None
     options: dict = field(default_factory=dict)
+    structure: Callable | None = None  # from the data to `structure=`
+
+    def given(self, data):
+        return {"structure": self.structure(data)} if self.structure else {}
 
     @property
     def formula(self):
@@ -169,6 +173,31 @@ def matern(nu):
         return 2 ** (1 - nu) / special.gamma(nu) * h**nu * special.kv(nu, h)
 
     return spatial(correlation)
+
+
+def scaled_inverse(adjacency):
+    """The generalised inverse of a graph's Laplacian, scaled in each part."""
+    kernel, parts = np.eye(len(adjacency)), connected_components(adjacency)[1]
+    for own in (np.ix_(*[parts == k] * 2) for k in np.flatnonzero(np.bincount(parts) > 1)):
+        laplacian = np.diag(adjacency[own].sum(axis=1)) - adjacency[own]
+        inverse = np.linalg.pinv(laplacian, 1e-10, hermitian=True)
+        kernel[own] = inverse / stats.gmean(np.diag(inverse))
+    return kernel
+
+
+def neighbours(data):
+    """Each `g` from west to east borders the next, but for a gap after every twentieth."""
+    labels = data.groupby("g").east.mean().sort_values().index
+    adjacency = np.diag(1.0 * (np.arange(1, len(labels)) % 20 > 0), 1)
+    return {"g": pd.DataFrame(adjacency + adjacency.T, labels, labels)}
+
+
+def bym2(data, sd, share):
+    adjacency = neighbours(data)["g"]
+    at = np.ix_(*[adjacency.index.get_indexer(data.g)] * 2)
+    return sd**2 * (
+        (1 - share) * same(data, "g") + share * scaled_inverse(adjacency.to_numpy())[at]
+    )
 
 
 def _standardised(distribution, sd):

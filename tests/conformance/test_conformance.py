@@ -18,7 +18,7 @@ from limen.integration.choice import SOLVERS, choose_integrator
 from limen.integration.problem import Problem
 from limen.integration.propagation.plain import Propagation
 from limen.integration.quadrature.trapezoid import Rule
-from limen.terms import KINDS
+from limen.terms import KINDS, make_terms
 
 every_case = pytest.mark.parametrize("name", CASES)
 NEW = [name for name in CASES if name.startswith("new")]
@@ -32,7 +32,7 @@ def new_kinds(monkeypatch):
 
 def fit_to(name, data, **options):
     case = CASES[name]
-    return limen.fit(case.formula, data, case.link, **case.options, **options)
+    return limen.fit(case.formula, data, case.link, **case.options, **case.given(data), **options)
 
 
 @functools.cache
@@ -46,7 +46,9 @@ def tiny_problem(name):
     case, model = CASES[name], fitted(name)[1].model
     studies = (case.simulate(case.tiny, seed) for seed in range(2, 99))
     data = next(d for d in studies if d.y.nunique() > model.family.n_thresholds)
-    problem = Problem.of(build_design(case.formula, data).sample, model.family, model.terms)
+    design = build_design(case.formula, data, **case.given(data))
+    terms = make_terms(design.schema.random) if case.structure else model.terms
+    problem = Problem.of(design.sample, model.family, terms)
     return data, problem, problem.from_reported(case.parameters)
 
 
@@ -110,7 +112,7 @@ def test_drawn_effects_have_the_stated_covariance(name):
     case, (data, problem, _) = CASES[name], tiny_problem(name)
     model, rng, draws = fitted(name)[1].model, np.random.default_rng(0), 100_000
     effects = np.zeros((len(data), draws))
-    for term, span, rows in zip(model.terms, model.spans, problem.sample.rows.terms, strict=True):
+    for term, span, rows in zip(problem.terms, model.spans, problem.sample.rows.terms, strict=True):
         effects += term.draw(case.parameters[span], rows, draws, rng)
     if case.masses:
         expected = case.truth[0] ** 2 * np.equal.outer(*[data.g.to_numpy()] * 2)
@@ -127,7 +129,8 @@ def test_population_predictions_average_over_the_effects(name):
         effects, weights = case.masses(*values)
     else:
         points, weights = special.roots_hermitenorm(100)
-        effects = np.outer(np.sqrt(np.diag(case.covariance(data, *values))), points)
+        sd = np.sqrt(np.diag(case.covariance(data, *values)))
+        effects = np.outer(0 * sd + values[0] if case.structure else sd, points)  # a typical node
     eta = case.family.predictor(own, data.x.to_numpy())[:, None] + effects
     if fit.model.schema.categories:
         each = (case.family.probability(own, INVERSE_LINKS[case.link], eta, y) for y in range(4))
@@ -180,7 +183,9 @@ def test_its_own_estimates_make_the_model_again(name):
     data, fit = fitted(name)
     variances = fit.variance_components if fit.model.terms else None
     fixed = pd.concat([fit.thresholds, fit.coefficients])
-    made = limen.from_estimates(fit.formula, data, fixed, variances, fit.vcov, fit.link)
+    made = limen.from_estimates(
+        fit.formula, data, fixed, variances, fit.vcov, fit.link, **CASES[name].given(data)
+    )
     assert made.loglik == pytest.approx(fit.loglik, abs=0.01)
     np.testing.assert_allclose(
         made.predict(target="specific"), fit.predict(target="specific"), atol=1e-3

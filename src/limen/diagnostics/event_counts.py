@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from limen._numerics.arrays import Floats, distinct
+from limen.data.labels import texts
 from limen.diagnostics.reference_set import LEAST_MEAN_SIZE, ClusterCounts, ReferenceSet
 from limen.diagnostics.replicates import Replicates
 from limen.diagnostics.significance import (
@@ -103,6 +104,8 @@ def _levels(data: Replicates, counts: ClusterCounts) -> list[str]:
     if counts.term is None:
         return [str(position + 1) for position in design.kept[row]]
     rows = design.sample.rows.terms[counts.term]
+    if structure := data.fit.model.terms[counts.term].spec.structure:
+        return texts(structure.labels[rows.values[row, 0].astype(np.int64)])
     if rows.codes.any():
         levels = design.schema.levels(counts.term)
         return [levels[code] for code in rows.codes[row]]

@@ -221,6 +221,10 @@ def pair_classes(
     model, rows = fit.model, sample.rows.terms
     chosen = range(len(rows)) if term is None else model.find_terms(term)
     classes: list[PairClass] = []
+    units = [
+        term.nodes(own).of_row if term.structured else own.codes
+        for term, own in zip(model.terms, rows, strict=True)
+    ]
     for label, t in cluster_levels(model).items():
         own, span = model.terms[t], model.spans[t]
         if t not in chosen:
@@ -232,16 +236,16 @@ def pair_classes(
             reach = own.reach(fit.parameters[span])
             classes += _binned(label, pairs, distance, bins, reach)
             continue
-        pairs = list_pairs(sample, rows[t].codes, None if times is None else times[:, None])
+        pairs = list_pairs(sample, units[t], None if times is None else times[:, None])
         for s, inner in enumerate(model.terms):
             within = t in model.enclosing[s] and s not in model.enclosing[t]
             if within and not inner.axes:
-                pairs = pairs[rows[s].codes[pairs.first] != rows[s].codes[pairs.second]]
+                pairs = pairs[units[s][pairs.first] != units[s][pairs.second]]
         if times is None:
             classes.append(PairClass(label, np.nan, pairs))
         else:
             classes += _binned(label, pairs, np.abs(times[pairs.first] - times[pairs.second]), bins)
-    if term is None and all(not own.axes for own in model.terms) and times is None:
+    if term is None and times is None and not any(t.axes or t.structured for t in model.terms):
         pairs = list_pairs(sample, np.zeros(len(sample), dtype=np.int64))
         apart = np.all([r.codes[pairs.first] != r.codes[pairs.second] for r in rows], axis=0)
         classes.append(PairClass(BETWEEN, np.nan, pairs[apart]))

@@ -176,7 +176,7 @@ def count_levels(problem: Problem, t: int, nodes: bool = False) -> float:
     own = problem.nodes(t).of_row if nodes else sample.rows.terms[t].codes
     counts = [w for w in (sample.cluster_weights, sample.inner_weights.get(t)) if w is not None]
     if not counts or sample.sampling:
-        return float(own.max() + 1)
+        return float(np.count_nonzero(np.bincount(own)))  # a structure's nodes may have no rows
     copies = np.zeros(own.max() + 1)
     copies[own] = np.prod(counts, axis=0)
     return float(copies.sum())

@@ -188,7 +188,7 @@ class _Role(NamedTuple):
     grouping: int
     effects: frozenset[str]
     process: tuple[object, ...] = ()  # what sets a series or field apart from others
-    markov: bool = False
+    reduces: bool = False  # to a random intercept, at a bound of a parameter
     is_error: bool = False  # then `kind` is the structure, and `effects` holds the slots' column
 
 
@@ -241,9 +241,10 @@ def _of_roles(inner: set[_Role], outer: set[_Role], added: int) -> Nesting | Non
     bounded = sum(role.kind == "sd" for role in extra)
     decays = sum(role.kind != "sd" and bool(role.process) for role in extra)
     for role in inner - outer:
-        # A series with a correlation of one is a random intercept: the bound is on rho instead.
+        # A series with a correlation of one is a random intercept, and so are areas with a share
+        # of zero: the bound is on that instead.
         intercept = role == _Role("sd", role.grouping, _INTERCEPT)
-        if not (intercept and any(r.markov and r.grouping == role.grouping for r in extra)):
+        if not (intercept and any(r.reduces and r.grouping == role.grouping for r in extra)):
             return None
         decays -= 1
     return Nesting(added - bounded, bounded, decays > 0)
@@ -282,11 +283,14 @@ def _roles(fit: Fit, groups: list[tuple[frozenset[str], int]]) -> set[_Role]:
             slots = frozenset(term.spec.effects[: structure != "exchangeable"])
             roles.add(_Role(structure, group, slots, is_error=True))
             continue
+        if term.structured:  # its groups are the column's, if it can be a random intercept of them
+            column = frozenset(term.spec.effects)
+            group = _number(column, next((n for own, n in groups if own == column), 0), groups)
         for k, own in enumerate(term.parameters):
             effects = frozenset(term.effects[a] for a in own.needs or [k])
             kind = own.kind if own.is_sd or not term.axes else f"decay {k}"
-            process = (frozenset(term.axes), term.form) if term.axes else ()
-            roles.add(_Role(kind, group, effects, process, term.markov))
+            process = (frozenset(term.axes), term.form) if term.axes or term.structured else ()
+            roles.add(_Role(kind, group, effects, process, term.reduces_to_intercept))
     return roles
 
 

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba
 from matplotlib.ticker import FuncFormatter
 
 from limen._numerics.arrays import Floats
+from limen.data.columns import find_columns
 from limen.effects.grid import predictors
 from limen.effects.predictions import predictions
-from limen.errors import LimenError, require_choice
+from limen.errors import LimenError, require_choice, suggestion
 from limen.plot import canvas, categories, predictor_values
 from limen.plot.canvas import BLUE, INK, PALE
 from limen.results.fit import Fit, require_fit
@@ -24,6 +27,7 @@ _MOST_STRETCH = 50.0  # of latitude against longitude, which is unbounded at a p
 _SHOWN = {
     "probability": ("estimate", "viridis", "Probability of {}"),
     "uncertainty": ("std_error", "cividis", "Standard error of the probability"),
+    "exceedance": ("exceedance", "magma", "Chance that the probability is above {percent:.4g}%"),
 }
 
 
@@ -35,6 +39,8 @@ def map(
     at: Mapping[str, Any] | None = None,
     category: Any = None,
     cumulative: bool = False,
+    areas: Any = None,
+    exceedance: float | None = None,
     labels: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
@@ -46,16 +52,21 @@ def map(
     Parameters
     ----------
     fit : Fit
-    show : {"probability", "uncertainty"}
+    show : {"probability", "uncertainty", "exceedance"}
         The uncertainty is the standard error, from both the field and the parameters.
     term : str, optional
-        The field; by default, the first.
+        The field or `bym2` term; by default, the first.
     at : dict, optional
         Values of the predictors, of a third coordinate, and of the group of a field that has
         copies. By default they are typical values, and the group of the first row.
     category, cumulative : optional
         For an ordered outcome, the category to map, or if `cumulative` the chance of being above
         it. By default, that of being above the category that divides the population most evenly.
+    areas : GeoDataFrame, optional
+        For `bym2`: the shapes to colour, with the term's column. Predictors that it has are used,
+        unless `at` sets them.
+    exceedance : float, optional
+        The probability that ``show="exceedance"`` compares with.
     labels : bool
         Whether to show where the sites are. If not, the grid is coarser and its limits rounded.
     ax : Axes, optional
@@ -73,10 +84,28 @@ def map(
     require_fit(fit)
     require_choice("show", show, _SHOWN)
     k, cumulative, event = categories.chosen_event(fit, category, cumulative)
-    fields = {t.label: t for t in fit.model.terms if t.over == "place"}
+    if (show == "exceedance") != (exceedance is not None):
+        raise LimenError('show="exceedance" and exceedance= go together. Give both or neither.')
+    column, colours, title = _SHOWN[show]
+    title = title.format(event, percent=100 * exceedance if isinstance(exceedance, float) else 0)
+    over = "place" if areas is None else "area"
+    fields = {t.label: t for t in fit.model.terms if t.over == over}
     label = canvas.choose(
-        "term", term, fields, "A map needs a field, such as an exponential or matern term."
+        "term",
+        term,
+        fields,
+        "A map needs a field, such as an exponential or matern term; or else a bym2 term "
+        "and its shapes, as areas=.",
     )
+
+    def predict(rows: pd.DataFrame) -> pd.DataFrame:
+        options: dict[str, Any] = {"cumulative": cumulative, "exceedance": exceedance}
+        table = predictions(fit, rows, target="specific", given=label, **options)
+        return table.iloc[k * len(rows) : (k + 1) * len(rows)]
+
+    if areas is not None:
+        table = predict(_area_rows(fit, areas, fields[label].spec.effects[0], at or {}))
+        return _choropleth(areas, table[column].to_numpy(), colours, title, canvas.axes(ax))
     field, data = fields[label], fit.require_design().data
     if not set(names := list(field.axes)) <= set(data):
         raise LimenError(f"A map needs plain columns as coordinates; {label} has an expression.")
@@ -102,10 +131,7 @@ def map(
     places = {name: x.ravel() for name, x in zip(names, np.meshgrid(*centres), strict=False)}
     if lonlat:
         places[names[0]] = (places[names[0]] - west) % 360 + west
-    rows = predictor_values.grid(fit, places, at)
-    table = predictions(fit, rows, target="specific", given=label, cumulative=cumulative)
-    table, (column, colours, title) = table.iloc[k * len(rows) : (k + 1) * len(rows)], _SHOWN[show]
-    title = title.format(event)
+    table = predict(predictor_values.grid(fit, places, at))
     ax, values = canvas.axes(ax), table[column].to_numpy()
     sites = sites[canvas.spaced(len(sites), _MOST_SITES * labels)]
     if len(centres) == 1:
@@ -136,6 +162,34 @@ def map(
             )
         )
     canvas.name_axes(ax, *names[:2])
+    return ax
+
+
+def _area_rows(fit: Fit, areas: Any, name: str, at: Mapping[str, Any]) -> pd.DataFrame:
+    """A row of new data for each shape."""
+    if not (isinstance(areas, pd.DataFrame) and hasattr(areas, "total_bounds")):
+        raise LimenError(
+            f"areas must be a GeoDataFrame, not {type(areas).__name__}. Read the shapes with "
+            'geopandas, from pip install "limen[maps]".'
+        )
+    table = areas.reset_index(drop=name not in areas.index.names or name in areas)
+    found = find_columns(table, [n for n in fit.model.schema.variables if n == name or n not in at])
+    if name not in found:
+        raise LimenError(f"areas has no column {name!r}. {suggestion(name, areas.columns)}")
+    return predictor_values.grid(fit, found, at)
+
+
+def _choropleth(areas: Any, values: Floats, colours: str, title: str, ax: Axes) -> Axes:
+    """Shapes that lack a value are grey."""
+    scale = ScalarMappable(Normalize(np.nanmin(values), np.nanmax(values)), colours)
+    faces = scale.to_rgba(values)
+    faces[np.isnan(values)] = to_rgba("lightgrey")
+    areas.geometry.plot(ax=ax, color=faces, edgecolor="white", linewidth=0.3)
+    west, south, east, north = areas.total_bounds
+    side = "top" if east - west > 1.4 * (north - south) else "right"
+    bar = ax.figure.colorbar(scale, ax=ax, location=side, label=title, aspect=30)
+    canvas.percent(bar.ax.xaxis if side == "top" else bar.ax.yaxis)
+    ax.set_axis_off()
     return ax
 
 

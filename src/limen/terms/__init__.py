@@ -13,7 +13,11 @@ from limen.terms.parameterisation import Parameterisation
 from limen.terms.process import Process
 from limen.terms.structured import Structured
 
-for module in ("spatial.matern", "correlated_errors"):  # a kind registers itself on import
+for module in (
+    "spatial.matern",
+    "spatial.areal",
+    "correlated_errors",
+):  # a kind registers itself on import
     import_module(f"limen.terms.{module}")
 
 __all__ = [

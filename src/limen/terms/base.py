@@ -80,6 +80,7 @@ class Term(ABC):
     independent_nodes: ClassVar[bool] = False  # then the effects may have slopes, and can be nested
     markov: ClassVar[bool] = False  # along its one axis, so that it can be filtered
     structured: ClassVar[bool] = False  # then `structure=` relates its labels, which are one group
+    sparse_prior: ClassVar[bool] = False  # then `innovations` are exact and cheap at any size
     is_error: ClassVar[bool] = False  # then it correlates the link's own errors, and has no effects
     replaces_error: ClassVar[bool] = False  # a series that became such errors, on its boundary
 
@@ -167,13 +168,18 @@ class Term(ABC):
 
     @property
     def over(self) -> str | None:
-        """What its axes are: "time" or "place"; None if it has none."""
+        """What its axes are: "time" or "place"; "area" for a map's regions; or None."""
         return {"time": "time", "coordinate": "place"}.get(self.role_in(self.spec))
 
     @property
     def form(self) -> object:
         """Equal for terms that have the same covariance, given the same axes and groups."""
         return self.spec.kind, self.spec.options
+
+    @property
+    def reduces_to_intercept(self) -> bool:
+        """Whether it is a random intercept at one end of its last parameter."""
+        return self.markov
 
     @property
     def intercept_only(self) -> bool:
@@ -283,12 +289,19 @@ class Term(ABC):
         return None
 
     def parents(self, nodes: TermRows) -> Ints:
-        """Each node, followed by the earlier nodes that it is regressed on."""
+        """Each node, followed by the earlier nodes that it is regressed on.
+
+        Further rows may follow, whose weights no parameter changes.
+        """
         return np.arange(len(nodes.codes))[:, None]
 
     def innovations(self, values: Floats, nodes: TermRows, parents: Ints) -> Floats:
         """Weights on `parents` that give independent standard normals."""
         return np.ones(parents.shape)
+
+    def half_log_determinant(self, weights: Floats) -> float:
+        """Of the precision that these `innovations` give."""
+        return float(np.log(weights[:, 0]).sum())
 
     def approximation(self, nodes: TermRows) -> str | None:
         """How `innovations` fall short of the covariance, if they do."""

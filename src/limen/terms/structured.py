@@ -7,14 +7,20 @@ auxiliary nodes, which make the prior sparse and are never reported.
 
 from __future__ import annotations
 
+import os
+import zlib
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from limen._numerics.arrays import Floats, Ints
 from limen._numerics.sparse import SparseRows
+from limen.data.labels import Levels, label_text, match, read_labels
 from limen.data.sample import Structure, TermRows
 from limen.errors import DataError, LimenError
+from limen.io import read_table
 from limen.parameters import Parameter
 from limen.terms.base import Interpolation, Nodes, Syntax, Term
 
@@ -54,6 +60,16 @@ class Structured(Term):
     def n_marginal(self) -> int:
         return 1
 
+    @property
+    def form(self) -> object:
+        """With a checksum of the structure, if it is at hand."""
+        arrays = self.spec.structure.arrays if self.spec.structure else {}
+        return super().form, *(zlib.crc32(arrays[name].tobytes()) for name in sorted(arrays))
+
+    @property
+    def signed(self) -> bool:
+        return True
+
     def positions(self, rows: TermRows) -> Ints:
         """Each row's node."""
         if len(self.structure.labels) and np.isnan(rows.values).any():
@@ -79,3 +95,36 @@ class Structured(Term):
         known, index = ~np.isnan(rows.values[:, 0]), np.nan_to_num(rows.values).astype(np.int64)
         weights = SparseRows(index, 1.0 * known[:, None], len(nodes.codes))
         return Interpolation(weights, np.zeros(len(known)), known)
+
+
+def read_structure_table(source: Any) -> pd.DataFrame:
+    """A frame as it is; a file with its first three columns as labels, so that 007 stays 007."""
+    table = read_table(source)
+    is_file = isinstance(source, str | os.PathLike)
+    return read_table(source, labels=["", *table.columns[:3]]) if is_file else table
+
+
+def labelled_matrix(table: pd.DataFrame, column: str) -> tuple[Levels, Floats] | None:
+    """The labels and entries of a table whose header repeats its index or its first column."""
+    if table.shape[1] == len(table) + 1:
+        table = table.set_index(table.columns[0])
+    elif table.shape[1] != len(table) or (len(table) == 2 and table.index.equals(pd.RangeIndex(2))):
+        return None  # two unlabelled rows are two pairs
+    rows, columns = (read_labels(column, axis.to_series()) for axis in table.axes)
+    across = columns.recoded(match(columns.levels, rows.levels))
+    if len(table) < 4 and (across < 0).all():  # a short table of some other kind
+        return None
+    for name, axis, codes in (("row", table.index, rows.codes), ("column", table.columns, across)):
+        for i in np.flatnonzero((codes < 0) | pd.Index(codes).duplicated()):
+            raise DataError(
+                f"In the matrix for {column!r}, the {name} {label_text(axis[i])!r} is repeated or "
+                "has no counterpart. Give rows and columns the same labels, each once."
+            )
+    numbers = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    for i, j in np.argwhere(~np.isfinite(numbers)):
+        raise DataError(
+            f"The matrix for {column!r} has {str(table.iloc[i, j])!r} in row "
+            f"{label_text(table.index[i])!r}, column {label_text(table.columns[j])!r}. "
+            "Give a number."
+        )
+    return rows.levels, numbers[np.ix_(np.argsort(rows.codes), np.argsort(across))]

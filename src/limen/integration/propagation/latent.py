@@ -35,7 +35,7 @@ class Latent(Solver):
         if spatial:
             self.step = 1e-3  # a smooth field's precision is too ill-conditioned for less
         pairs = permutations([rows.codes for rows in sites.rows], 2)
-        overlap = any(term.markov for term in terms) or any(starmap(nests_within, pairs))
+        overlap = any(t.markov or t.structured for t in terms) or any(starmap(nests_within, pairs))
         # Whether `couple` is too rough for standard errors, and something better is affordable.
         self.entangled = overlap and not (spatial and len(sites) > 3_000)
         approximations = (t.approximation(rows) for t, rows in zip(terms, nodes, strict=True))
@@ -84,7 +84,9 @@ class LatentConditional(Conditional):
         self.with_effects = self.factor.covariances(0)
         self.variance = np.einsum("ik,ik->i", loading, self.with_effects)
         self.residual = natural_mean - precision * self.mean
-        prior_logdet = sum(np.log(weight[:, 0]).sum() for weight, *_ in self.priors)
+        prior_logdet = sum(
+            c.term.half_log_determinant(own[0]) for c, own in zip(random, self.priors, strict=True)
+        )
         self.value = prior_logdet + 0.5 * (
             np.einsum("i,i", natural_mean, self.mean) - self.factor.logdet
         )
@@ -99,7 +101,7 @@ class LatentConditional(Conditional):
             innovation = np.einsum("ik,ik->i", weight, effects)
             by_weight = innovation[:, None] * effects + self.factor.covariances(1 + t)
             for change in changes:
-                by_scale = (change[:, 0] / weight[:, 0]).sum()
+                by_scale = (change[:, 0] / np.where(weight[:, 0], weight[:, 0], 1.0)).sum()
                 by_decay[t].append(by_scale - np.einsum("ik,ik", change, by_weight))
         return solver.contract(by_loading, by_decay)
 
@@ -156,8 +158,8 @@ class LatentConditional(Conditional):
                     "iab,ib->ia", np.linalg.inv(np.linalg.cholesky(blocks))[node], shared
                 )
             if not working.term.independent_nodes:
-                parents = latents.parents[t]
-                between = self.factor.entries(*np.broadcast_arrays(own, latents.priors[t]))
+                parents = latents.parents[t][:m]
+                between = self.factor.entries(*np.broadcast_arrays(own, latents.priors[t][:m]))
                 correlation = between / (sd * sd[parents, 0]) * (parents != parents[:, :1])
                 neighbours = SparseRows(parents, correlation**power, m)
             found.append((_monomials(shared, power), node, m, neighbours))

@@ -19,6 +19,7 @@ from limen.integration.propagation.sites import Sites
 from limen.posterior import GaussianPosterior
 
 LARGEST_DENSE_FIELD = 1_000  # sites; a dense sweep costs their cube
+_LARGEST_DENSE_GRAPH = 200  # sites; beyond, an exact sparse prior is quicker
 _DENSE_PARTNERS = 30  # in a typical site's block; as many as a sparse field's neighbours
 _STEP = 1e-3  # for finite differences of the posterior
 # Empirical accuracies. Small models can afford the finer tolerance, in standard errors.
@@ -40,7 +41,11 @@ class Propagation(Integrator):
             f"Propagation over {len(self.sites):,} sites with {problem.size:,} parameters",
             "Use fewer columns.",
         )
-        spatial = any(not (term.independent_nodes or term.markov) for term in problem.terms)
+        large = len(self.sites) > _LARGEST_DENSE_GRAPH
+        spatial = any(
+            not (term.independent_nodes or term.markov or (term.sparse_prior and large))
+            for term in problem.terms
+        )
         dense = solver == "dense" or (solver == "auto" and spatial)
         blocks = independent_blocks(self.sites) if dense else []
         pairs = sum(index.size * index.shape[1] for index in blocks)

@@ -103,7 +103,8 @@ class Sampler:
         decay = np.zeros((max(map(len, self.priors)) - 1, *effects.shape))
         for t, (u, *changes) in enumerate(self.priors):
             for k, du in enumerate(changes):
-                decay[k, self.solver.latents.span(t)] = u.apply(effects) * -du.apply(effects)
+                own = decay[k, self.solver.latents.span(t)]
+                own[:] = (u.apply(effects) * -du.apply(effects))[: len(own)]
         return [
             weight.sum(axis=1),
             slope.sum(axis=1),
