@@ -43,7 +43,7 @@ def study(adjacency, sd=0.8, share=0.7, trials=30):
 
 MAP = lattice((6, 7), (1, 1), (3, 4), (1, 2), (1, 1))
 DATA, MATRIX = study(MAP)
-UNSEEN = [16, 42]  # one in the mainland, and an island
+UNSEEN = [6, 16, 35, 42]  # three in the mainland, and an island
 SEEN = DATA.drop(UNSEEN)
 LISTS = {area: list(MATRIX.index[row > 0]) for area, row in MATRIX.iterrows()}
 PAIRS = pd.DataFrame([(a, b) for a in LISTS for b in LISTS[a] or [None] if not b or a < b])
@@ -115,7 +115,7 @@ def test_areas_without_data_borrow_from_their_neighbours(fit):
         whole[np.ix_(seen, seen)], effects[seen]
     )
     np.testing.assert_allclose(effects[UNSEEN], expected, atol=1e-4)
-    assert abs(expected[0]) > 0.05
+    assert abs(expected).max() > 0.05
     island = DATA.loc[[42]]
     assert fit.predict(island, "specific") == pytest.approx(fit.predict(island))
 
@@ -220,7 +220,7 @@ def test_neighbours_are_never_independent_clusters(fit):
         lambda: fit_to(MATRIX, cluster="area"),
         lambda: limen.bootstrap(fit, 10, kind="cluster"),
     ):
-        with pytest.raises(limen.LimenError, match="(?i)cluster"):
+        with pytest.raises(limen.LimenError, match=r"(?i)cluster"):
             attempt()
 
 
