@@ -111,6 +111,7 @@ def sensitivity(
     table = pd.concat(tables, ignore_index=True)
     if options.get("cumulative"):
         table.attrs["cumulative"] = True
+    table.attrs["comparison"] = comparison
     return table
 
 

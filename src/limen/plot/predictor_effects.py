@@ -162,7 +162,7 @@ def _draw(ax: Axes, labels: list[str], table: pd.DataFrame, options: dict[str, A
         canvas.forest(ax, labels, table, None)
         canvas.percent(ax.xaxis)
         ax.set_xlabel("Average probability")
-    elif "ratio" in options.get("comparison", "") or _is_ratio(table):
+    elif "ratio" in options.get("comparison", table.attrs.get("comparison", "")):
         canvas.forest(ax, labels, table, 1)
         ax.set_xlabel("Ratio")
     else:
@@ -174,17 +174,6 @@ def _draw(ax: Axes, labels: list[str], table: pd.DataFrame, options: dict[str, A
             if max(map(len, labels)) > 22
             else "Difference in percentage points"
         )
-
-
-def _is_ratio(table: pd.DataFrame) -> bool:
-    """Ratios are labelled with a slash, except for a step; that shows by its interval."""
-    labels, (estimate, low, high) = (
-        table["contrast"].astype(str),
-        table[_NUMBERS].dropna().to_numpy().T,
-    )
-    if (labels.str.contains(" / ") & ~labels.str.contains(" - ")).any():
-        return True
-    return bool(len(low) and (low > 0).all() and np.allclose(low * high, estimate**2, 1e-9, 0))
 
 
 def curves(

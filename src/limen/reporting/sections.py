@@ -214,8 +214,7 @@ def _tables(fit: Fit) -> list[Block]:
     """The summary's sections, less those that the page gives otherwise."""
     facts, *rest = fit.summary().sections
     lines: list[Block] = [Paragraph(text, f"{name}:", "fact") for name, text in facts.rows]
-    skipped = "Average probability", "Within-cluster correlation"
-    return lines + [TableBlock(_typeset(s)) for s in rest if not s.title.startswith(skipped)]
+    return lines + [TableBlock(_typeset(s)) for s in rest if not s.derived]
 
 
 def _typeset(section: Section) -> Section:

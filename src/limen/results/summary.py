@@ -28,6 +28,7 @@ class Section:
     header: list[str]
     rows: list[list[str]]
     labels: int = 1
+    derived: bool = False  # probabilities and correlations, which a report gives with intervals
 
     def text(self) -> str:
         lines = [[printable(cell) for cell in row] for row in [self.header, *self.rows] if row]
@@ -142,7 +143,9 @@ def summarise(fit: Fit) -> Summary:
         ]
         whose = "scores 0, 1, ..." if ordered else f"outcomes with probability {population:.3g}"
         title = f"Within-cluster correlation (of two {whose})"
-        sections.append(Section(title, ["same", "liability scale", "response scale"], rows))
+        sections.append(
+            Section(title, ["same", "liability scale", "response scale"], rows, derived=True)
+        )
     return Summary(sections, notes)
 
 
@@ -191,10 +194,12 @@ def _probabilities(fit: Fit, population: Any, typical: Any) -> Section:
         if mixed:
             columns["typical"] = list(map(number, typical))
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
-        return Section("Average probability", list(columns), rows)
+        return Section("Average probability", list(columns), rows, derived=True)
     rows = [["population (averaged over the random terms)", number(population)]]
     rows += [["typical (at a random effect of zero)", number(typical)]]
-    return Section("Average probability", [], rows if mixed else [["all rows", rows[0][1]]])
+    return Section(
+        "Average probability", [], rows if mixed else [["all rows", rows[0][1]]], derived=True
+    )
 
 
 def _outcomes(fit: Fit) -> Section:
@@ -206,7 +211,7 @@ def _outcomes(fit: Fit) -> Section:
         for value, p in zip(values, average, strict=True):
             rows.append([name, value, f"{own.n_obs:,}", number(p)])
     title = "Average probability (in the rows that have the outcome)"
-    return Section(title, ["outcome", "value", "rows", "population"], rows, 2)
+    return Section(title, ["outcome", "value", "rows", "population"], rows, 2, derived=True)
 
 
 def _facts(fit: Fit) -> list[list[str]]:
