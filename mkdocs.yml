@@ -42,6 +42,7 @@ nav:
       - Files and frames: files.md
       - Predictions and effects: effects.md
       - Ordered outcomes: ordered.md
+      - Correlated errors and joint probabilities: correlated-errors.md
       - Intervals and tests: inference.md
       - Clusters and surveys: surveys.md
       - Hypotheses and imputed data: hypotheses.md

@@ -135,3 +135,16 @@ def test_a_closed_windows_pipe_is_one_line(folder, monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdout", Closed())
     assert main(["predict", "m.limen", "new.csv"]) == 2
     assert capsys.readouterr().err == "limen: error: Cannot write the output: Invalid argument.\n"
+
+
+def test_joint_probabilities_have_a_row_for_each_unit(folder, capsys):
+    (folder / "units.csv").write_text("home,g,x,treated\n01,a,0,0\n01,a,1,0\n1,b,0,1\n1,c,2,1\n")
+    fit, new = limen.load("m.limen"), pd.read_csv("units.csv", dtype={"home": str})
+    command = ["predict", "m.limen", "units.csv", "--by", "home", "-o", "out.csv"]
+    for words, event in [(["--joint", "any"], "any"), (["--pattern", "0", "."], [0, None])]:
+        assert main([*command, *words]) == 0
+        found = pd.read_csv("out.csv", dtype={"home": str})
+        expected = limen.joint_probability(fit, new, by="home", event=event)
+        pd.testing.assert_frame_equal(found, expected[found.columns], check_dtype=False)
+    assert main(command) != 0
+    assert "--joint" in capsys.readouterr().err

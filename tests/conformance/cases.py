@@ -13,6 +13,11 @@ def non_normal(name, masses, *truth):
     return Case("(1 | g)", None, truth, "logit", Binomial(20), (150, 3), (3, 3), masses, options)
 
 
+def with_errors(terms, errors, *truth, effects=(), family=None, shape=(300, 3)):
+    own = {"errors": errors, "n_errors": len(truth) - len(effects)}
+    return Case(terms, intercepts(*effects), truth, "probit", family or Binomial(), shape, **own)
+
+
 def nugget(distance, share):
     return share * np.exp(-distance) + (1 - share) * (distance == 0)
 
@@ -41,6 +46,10 @@ CASES = {
     "ordered ar1": Case("ar1(t | g)", series("t", lambda lag, rho: rho**lag), (0.9, 0.6), "probit", Ordered(), (200, 6)),  # noqa: E501
     "ordered field": Case(f"exponential{PLACE}", matern(0.5), (0.9, 0.2), "probit", Ordered(), (50, 8)),  # noqa: E501
     "ordered bym2": Case("bym2(g)", oracle.bym2, (0.9, 0.6), "logit", Ordered(), (61, 8), structure=oracle.neighbours),  # noqa: E501
+    "free errors": with_errors("errors(t | g)", oracle.free_errors, 0.5, -0.2, 0.3),
+    "negative errors": with_errors('errors(t | g, "exchangeable")', oracle.common_errors, -0.25),
+    "serial errors": with_errors('(1 | g) + errors(t | g, "ar1")', oracle.serial_errors, 0.9, -0.4, effects=["g"], shape=(120, 4)),  # noqa: E501
+    "ordered errors": with_errors('errors(t | g, "ar1")', oracle.serial_errors, 0.6, family=Ordered(), shape=(100, 5)),  # noqa: E501
     "new, with a range": Case(f"cauchy{PLACE}", spatial(lambda h: 1 / (1 + h * h)), (0.9, 0.12), **SITES),  # noqa: E501
     "new, with a share too": Case(f"nugget{PLACE}", spatial(nugget), (1.0, 0.3, 0.6), shape=(90, 2), family=Binomial(12)),  # noqa: E501
 }

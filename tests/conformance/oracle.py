@@ -59,6 +59,7 @@ class Ordered:
 class Case:
     """`covariance(data, *values)` is that of the random terms' sum, between all rows.
 
+    Correlated errors have `errors(data, *values)` too, which takes the last `n_errors` values.
     An intercept that is not normal has `masses(*values)` too: its points and their weights.
     """
 
@@ -72,6 +73,8 @@ class Case:
     masses: Callable | None = None
     options: dict = field(default_factory=dict)
     structure: Callable | None = None  # from the data to `structure=`
+    errors: Callable | None = None
+    n_errors: int = 1
 
     def given(self, data):
         return {"structure": self.structure(data)} if self.structure else {}
@@ -96,17 +99,29 @@ class Case:
             points, weights = self.masses(*self.truth)
             effect = rng.choice(points, groups, p=weights)[g]
         else:
-            variances, axes = np.linalg.eigh(self.covariance(data, *self.truth))
+            variances, axes = np.linalg.eigh(self.whole(data, self.truth))
             # The symmetric root, because eigenvectors differ between machines.
             effect = axes @ (np.sqrt(variances.clip(0)) * (axes.T @ rng.normal(size=len(g))))
         own = self.family.truth
         eta = self.family.predictor(own, data.x.to_numpy()) + effect
-        return data.assign(y=self.family.draw(own, INVERSE_LINKS[self.link], eta, rng))
+        cdf = (lambda x: 1.0 * (x > 0)) if self.errors else INVERSE_LINKS[self.link]
+        return data.assign(y=self.family.draw(own, cdf, eta, rng))
+
+    def effects(self, data, values):
+        """The covariance of the random terms' sum."""
+        return self.covariance(data, *(values[: -self.n_errors] if self.errors else values))
+
+    def whole(self, data, values):
+        """The same, plus that of any correlated errors."""
+        own = self.errors(data, *values[-self.n_errors :]) if self.errors else 0.0
+        return self.effects(data, values) + own
 
     def loglik(self, data, parameters, nodes=32):
         """A sum over a product grid, along the eigenvectors of each set of linked rows."""
         own, values = np.split(parameters, [len(self.family.truth)])
         eta, y = self.family.predictor(own, data.x.to_numpy()), data.y.to_numpy()
+        if self.errors:
+            return self._rectangles(own, eta, y, self.whole(data, values))
         if self.masses:
             (points, weights), labels = self.masses(*values), data.g.to_numpy()
         else:
@@ -126,6 +141,15 @@ class Case:
                 own, INVERSE_LINKS[self.link], eta[rows] + effects, y[rows]
             )
             total += np.log(each.prod(axis=1) @ weights)
+        return total
+
+    def _rectangles(self, own, eta, y, covariance):
+        cuts = np.array([-40, *(own[:3] if self.family.name == "ordered" else [0]), 40])
+        labels, total = connected_components(covariance != 0)[1], 0.0
+        for rows in (np.flatnonzero(labels == label) for label in np.unique(labels)):
+            normal = stats.multivariate_normal(eta[rows], covariance[np.ix_(rows, rows)], seed=0)
+            normal.abseps = normal.releps = 1e-7
+            total += np.log(normal.cdf(cuts[y[rows] + 1], lower_limit=cuts[y[rows]]))
         return total
 
 
@@ -159,6 +183,20 @@ def slopes(data, first, second, r=0.0):
 
 def series(time, correlation):
     return lambda data, sd, own: sd**2 * same(data, "g") * correlation(apart(data, time), own)
+
+
+def free_errors(data, *values):
+    r = np.eye(size := round((1 + np.sqrt(1 + 8 * len(values))) / 2))
+    r[np.triu_indices(size, 1)] = r.T[np.triu_indices(size, 1)] = values
+    return same(data, "g") * r[np.ix_(data.t, data.t)]
+
+
+def common_errors(data, rho):
+    return same(data, "g") * rho ** np.sign(apart(data, "t"))
+
+
+def serial_errors(data, rho):
+    return same(data, "g") * rho ** apart(data, "t")
 
 
 def spatial(correlation):

@@ -52,6 +52,11 @@ def tiny_problem(name):
     return data, problem, problem.from_reported(case.parameters)
 
 
+def closest(fit):
+    """The target that knows most. Errors alone have nothing to condition on."""
+    return "specific" if fit.model.errors is None or fit.model.terms[1:] else "population"
+
+
 def assert_same_fit(fit, other, scale=1.0, tolerance=0.02):
     assert other.loglik == pytest.approx(fit.loglik, abs=tolerance / 4)
     assert (abs(other.parameters / scale - fit.parameters) <= tolerance * fit.std_errors).all()
@@ -117,7 +122,7 @@ def test_drawn_effects_have_the_stated_covariance(name):
     if case.masses:
         expected = case.truth[0] ** 2 * np.equal.outer(*[data.g.to_numpy()] * 2)
     else:
-        expected = case.covariance(data, *case.truth)
+        expected = case.whole(data, case.truth)
     np.testing.assert_allclose(np.cov(effects), expected, atol=0.04 * expected.max())
 
 
@@ -129,7 +134,7 @@ def test_population_predictions_average_over_the_effects(name):
         effects, weights = case.masses(*values)
     else:
         points, weights = special.roots_hermitenorm(100)
-        sd = np.sqrt(np.diag(case.covariance(data, *values)))
+        sd = np.sqrt(np.diag(case.effects(data, values)))
         effects = np.outer(0 * sd + values[0] if case.structure else sd, points)  # a typical node
     eta = case.family.predictor(own, data.x.to_numpy())[:, None] + effects
     if fit.model.schema.categories:
@@ -147,8 +152,8 @@ def test_order_and_labels_change_nothing(name):
     other = other.assign(**{c: [f"é{7 * v % 1009}" for v in other[c]] for c in ("g", "item")})
     again = fit_to(name, other)
     assert_same_fit(fit, again)
-    expected = fit.predict(target="specific")[other.index]
-    np.testing.assert_allclose(again.predict(target="specific"), expected, atol=1e-3)
+    expected = fit.predict(target=closest(fit))[other.index]
+    np.testing.assert_allclose(again.predict(target=closest(fit)), expected, atol=1e-3)
 
 
 @every_case
@@ -167,8 +172,8 @@ def test_a_saved_model_gives_the_same_answers(name, tmp_path):
     new = data[::7].assign(east=lambda d: d.east + 0.01, time=lambda d: d.time + 0.3)
     for keep, target in (
         ({}, "population"),
-        ({"groups": True}, "specific"),
-        ({"data": True}, "specific"),
+        ({"groups": True}, closest(fit)),
+        ({"data": True}, closest(fit)),
     ):
         fit.save(tmp_path / "m.limen", **keep)
         loaded = limen.load(tmp_path / "m.limen")
@@ -188,7 +193,7 @@ def test_its_own_estimates_make_the_model_again(name):
     )
     assert made.loglik == pytest.approx(fit.loglik, abs=0.01)
     np.testing.assert_allclose(
-        made.predict(target="specific"), fit.predict(target="specific"), atol=1e-3
+        made.predict(target=closest(fit)), fit.predict(target=closest(fit)), atol=1e-3
     )
 
 
@@ -198,15 +203,18 @@ def test_every_analysis_runs(name):
     tables = [
         limen.avg_predictions(fit, by="half"),
         limen.avg_comparisons(fit),
-        limen.avg_slopes(fit, target="specific"),
+        limen.avg_slopes(fit, target=closest(fit)),
         limen.marginal_coefficients(fit),
     ]
     if fit.model.terms:
         tables += [limen.icc(fit), limen.correlations(fit, data[:1], data[1:2])]
+    tables += [limen.joint_probability(fit, data[:3], by=True, event=list(data.y[:3] % 2))]
     if any(term.axes for term in fit.model.terms):
         tables += [limen.correlogram(fit)]
     for table in tables:
         assert len(table)
+        if fit.model.errors is not None:
+            table = table[table.get("scale", table.target) != "field"]
         assert (table.conf_low <= table.estimate).all() and (
             table.estimate <= table.conf_high
         ).all()

@@ -21,18 +21,13 @@ AR1 = series("t", lambda lag, rho: rho**lag)
 FREE = [0.5, 0.3, 0.2, 0.1, -0.2, 0.4, 0.3, 0.2, 0.1, 0.5, 0.2, 0.1, 0.4, 0.3, 0.5]
 
 
-def serial_errors(d, rho):
-    return AR1(d, 1.0, rho) - np.eye(len(d))
+def beyond_independence(errors):
+    return lambda d, *values: errors(d, *values) - np.eye(len(d))
 
 
-def common_errors(d, rho):
-    return rho * (same(d, "g") - np.eye(len(d)))
-
-
-def free_errors(d, *values):
-    r = np.zeros((6, 6))
-    r[np.triu_indices(6, 1)] = values
-    return (r + r.T)[np.ix_(d.t, d.t)] * same(d, "g")
+serial_errors, common_errors, free_errors = map(
+    beyond_independence, (oracle.serial_errors, oracle.common_errors, oracle.free_errors)
+)
 
 
 # Terms, their covariance and parameters, the link, and the groups and rows of a unit.
@@ -263,3 +258,43 @@ def test_units_beyond_the_model_or_the_limits_are_refused():
         unit = Case("", intercepts(), ()).simulate(shape)
         with pytest.raises(limen.LimenError, match=message):
             chance(made(name)[0], unit, "any")
+
+
+@pytest.fixture(scope="module")
+def several():
+    rng, r = np.random.default_rng(0), [[1, 0.5, -0.3], [0.5, 1, 0.2], [-0.3, 0.2, 1]]
+    data = pd.DataFrame({"x": rng.normal(size=400), "family": np.arange(400) // 2})
+    z = rng.multivariate_normal(np.zeros(3), r, 400).T + 0.5 * data.x.to_numpy()
+    data = data.assign(a=1 * (z[0] > 0), b=np.searchsorted([-0.5, 0.6], z[1]), c=1 * (z[2] > 0.4))
+    fit = limen.fit("mvbind(a, ordered(b), c) ~ x", data)
+    # Draws of the outcomes where x is one.
+    value, r = dict(zip(fit.model.names, fit.parameters, strict=True)), np.eye(3)
+    r[np.triu_indices(3, 1)] = r[np.tril_indices(3, -1)] = fit.parameters[-3:]
+    z = rng.multivariate_normal([value[f"{k}:x"] for k in "abc"], r, 300_000).T
+    b = np.searchsorted([value["b:0|1"], value["b:1|2"]], z[1])
+    return data, fit, (z[0] + value["a:Intercept"] > 0, b, z[2] + value["c:Intercept"] > 0)
+
+
+def test_the_outcomes_of_a_row_are_a_unit(several):
+    data, fit, (a, b, c) = several
+    for options, hits in [
+        ({"event": {"c": 0, "b": 1}}, (b == 1) & ~c),
+        ({"event": [1, 2, None]}, a & (b == 2)),
+        ({"event": "any", "above": {"b": 1}}, a | (b > 1) | c),
+        ({"event": "all", "above": {"b": 0}}, a & (b > 0) & c),
+    ]:
+        assert_simulated(limen.joint_probability(fit, {"x": [1.0]}, **options), hits)
+    rows = limen.joint_probability(fit, event={"a": 1, "c": 1}).estimate.to_numpy()
+    pairs = limen.joint_probability(fit, data, by="family", event={"a": 1, "c": 1}).estimate
+    np.testing.assert_allclose(pairs, rows[::2] * rows[1::2])
+    with pytest.raises(limen.LimenError, match=r"above=\{'b': 0\}"):
+        limen.joint_probability(fit)
+
+
+def test_the_matrices_between_outcomes(several):
+    _, fit, draws = several
+    table, pairs = limen.correlation_matrix(fit, {"x": [1.0]}), np.triu_indices(3, 1)
+    np.testing.assert_allclose(table.loc["response", "estimate"], np.corrcoef(draws), atol=0.006)
+    for name in ("estimate", "std_error"):
+        own = table.loc["liability", name].to_numpy()[pairs]
+        np.testing.assert_allclose(own, fit.variance_components[name], rtol=1e-4)

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from limen.cli.options import add_data_argument, real
-from limen.errors import warn
+from limen.errors import LimenError, warn
 
 _RESULTS = ["estimate", "std_error", "conf_low", "conf_high"]
 
@@ -35,6 +35,16 @@ def add_parser(commands: Any) -> None:
         action="store_true",
         help="for an ordered outcome, the probability of being above each category",
     )
+    events = parser.add_mutually_exclusive_group().add_argument
+    events("--joint", metavar="EVENT", help="any, all or none of a unit's outcomes, in one row")
+    events(
+        "--pattern",
+        nargs="+",
+        metavar="VALUE",
+        help="the joint probability of these outcomes of a unit, in order; . leaves one free",
+    )
+    add("--by", action="extend", nargs="+", metavar="COLUMN", help="what names those units")
+    add("--above", metavar="CATEGORY", help="what an ordered outcome exceeds, for --joint")
     add("--conf-level", type=real, default=0.95, metavar="LEVEL", help="0.95 by default")
     add(
         "--output",
@@ -44,6 +54,20 @@ def add_parser(commands: Any) -> None:
         help="a .csv, .tsv, .parquet, .feather, .dta or .xlsx file; by default, CSV on stdout",
     )
     parser.set_defaults(run=run)
+
+
+def _joint(fit: Any, values: Any, arguments: argparse.Namespace) -> Any:
+    from limen.effects.joint import joint_probability
+
+    if arguments.given or arguments.cumulative:
+        raise LimenError("--given and --cumulative do not go with a joint probability.")
+    event = arguments.joint or [None if value == "." else value for value in arguments.pattern]
+    above = arguments.above
+    if above is not None and fit.outcomes:  # the same for each that is ordered
+        ordered = [name for name, own in fit.outcomes.items() if own.model.schema.categories]
+        above = dict.fromkeys(ordered or fit.outcomes, above)
+    options = {name: getattr(arguments, name) for name in ("by", "target", "conf_level")}
+    return joint_probability(fit, values, event=event, above=above, **options)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -56,15 +80,25 @@ def run(arguments: argparse.Namespace) -> None:
         table_writer(arguments.output, inputs=inputs)
     fit = load(arguments.model)
     schema = fit.model.schema
+    units = [name for name in arguments.by or () if name not in schema.variables]
     values, table = read_with_cells(
-        arguments.data, columns=schema.variables, labels=schema.label_columns, fitted=schema.forms
+        arguments.data,
+        columns=[*schema.variables, *units],
+        labels=[*schema.label_columns, *units],
+        fitted=schema.forms,
     )
-    options = {
-        name: getattr(arguments, name) for name in ("target", "given", "cumulative", "conf_level")
-    }
-    results = predictions(fit, values, **options)
     ordered = any(own.categories for own in schema.outcomes or [schema])
     added = ["outcome"] * bool(schema.outcomes) + ["category"] * ordered + _RESULTS
+    if arguments.joint or arguments.pattern:
+        results, added = _joint(fit, values, arguments), ["event", *_RESULTS]
+        if arguments.by or not schema.outcomes:  # a row for each unit
+            write_table(results.drop(columns=["df", "target"]), arguments.output, inputs)
+            return
+    elif arguments.by or arguments.above is not None:
+        raise LimenError("--by and --above go with --joint or --pattern.")
+    else:
+        names = "target", "given", "cumulative", "conf_level"
+        results = predictions(fit, values, **{name: getattr(arguments, name) for name in names})
     if schema.outcomes or ordered:  # each row's results together
         results = results.sort_values("rowid", kind="stable")
         table = table.iloc[results["rowid"]].reset_index(drop=True)

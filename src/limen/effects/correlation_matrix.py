@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from limen._numerics.arrays import Floats
 from limen.data.labels import label_text
-from limen.effects.correlations import correlations
+from limen.data.sample import TermRows
+from limen.effects.correlations import correlation_estimates, correlations
 from limen.effects.grid import AnalysisData, datagrid, read_frame
 from limen.errors import LimenError, LimitError
 from limen.formula.schema import find_columns
-from limen.model.association import SCALES
+from limen.inference.delta import Estimates, IntervalOptions, infer, numerical
+from limen.model.association import SCALES, between_rows
+from limen.parameters import IDENTITY
 from limen.results.fit import Fit, require_fit
 
 _STATISTICS = ("estimate", "std_error", "conf_low", "conf_high")
@@ -36,7 +41,8 @@ def correlation_matrix(
     fit : Fit
     newdata : data frame or path, optional
         A row for each outcome, up to 200. By default, one unit at each slot of `errors()` or each
-        time of a series, with its other predictors as `datagrid` holds them.
+        time of a series, with its other predictors as `datagrid` holds them. Under `mvbind`, the
+        one row whose outcomes are wanted.
     labels : str, optional
         The column that names the rows. By default the slot or time, or else their positions.
     conf_level, interval, n_boot, seed
@@ -57,6 +63,56 @@ def correlation_matrix(
     [1.0, 0.68, 0.46, 0.31]
     """
     require_fit(fit)
+    asked = conf_level, interval, n_boot, seed
+    if fit.outcomes:
+        names, found = _between_outcomes(fit, newdata, labels, asked)
+    else:
+        names, found = _between_rows(fit, newdata, labels, asked)
+    n, (a, b) = len(names), np.triu_indices(len(names))
+    values = np.column_stack([found[name] for name in _STATISTICS]).reshape(len(a), len(SCALES), -1)
+    # On the diagonal stands each outcome with itself, not with another like it.
+    values[a == b] = 0 * values[a == b, :, :1] + [1.0, 0.0, 1.0, 1.0]
+    cube = np.empty((len(SCALES), n, len(_STATISTICS), n))
+    cube[:, a, :, b] = cube[:, b, :, a] = values
+    index, columns = (
+        pd.MultiIndex.from_product([outer, names], names=[title, names.name])
+        for outer, title in ((SCALES, "scale"), (_STATISTICS, "statistic"))
+    )
+    return pd.DataFrame(cube.reshape(len(index), -1), index, columns)
+
+
+def _between_outcomes(
+    fit: Fit, newdata: Any, labels: str | None, asked: tuple[Any, ...]
+) -> tuple[pd.Index, Any]:
+    """The names of `mvbind`'s outcomes, and the three correlations of each pair in one row."""
+    frame = datagrid(fit) if newdata is None else read_frame(fit, newdata)
+    if len(frame) != 1 or labels is not None:
+        raise LimenError(
+            "Under mvbind the matrix is between the outcomes of one row. Give newdata a single "
+            "row, and no labels=."
+        )
+    model, rows = fit.model, fit.model.schema.encode_outcomes(frame)
+    model.check_rows(fit.parameters, rows)
+    # A row's outcomes share its groups, named or not.
+    rows = replace(rows, terms=tuple(TermRows(0 * own.codes, own.values) for own in rows.terms))
+    sides = [rows[index] for index in np.triu_indices(len(rows))]
+
+    def three(parameters: Floats) -> Floats:
+        return np.column_stack(between_rows(model, parameters, *sides)[:3])
+
+    def estimand(parameters: Floats, root: Floats | None) -> list[Estimates]:
+        (found,) = numerical(fit, three, IDENTITY)(parameters, root)
+        jacobians = None if found.jacobian is None else found.jacobian.swapaxes(0, 1)
+        return [correlation_estimates(fit, found.value, jacobians)]
+
+    found = infer(fit, [estimand], IntervalOptions.of(fit, *asked), boundary=True)
+    return pd.Index(model.schema.outcome_names, name="outcome"), found
+
+
+def _between_rows(
+    fit: Fit, newdata: Any, labels: str | None, asked: tuple[Any, ...]
+) -> tuple[pd.Index, Any]:
+    """The rows' names, and the three correlations of each pair of them."""
     axis = _axis(fit)
     frame = _one_unit(fit, axis) if newdata is None else read_frame(fit, newdata)
     if not 2 <= (n := len(frame)) <= _MOST_ROWS:
@@ -70,18 +126,8 @@ def correlation_matrix(
         if labels is not None or column.is_unique:
             names = pd.Index(list(map(label_text, column)), name=labels or axis)
     a, b = np.triu_indices(n)
-    options = {"conf_level": conf_level, "interval": interval, "n_boot": n_boot, "seed": seed}
-    found = correlations(fit, frame.iloc[a], frame.iloc[b], **options)
-    values = found[list(_STATISTICS)].to_numpy(copy=True).reshape(len(a), len(SCALES), -1)
-    # On the diagonal stands each outcome with itself, not with another like it.
-    values[a == b] = 0 * values[a == b, :, :1] + [1.0, 0.0, 1.0, 1.0]
-    cube = np.empty((len(SCALES), n, len(_STATISTICS), n))
-    cube[:, a, :, b] = cube[:, b, :, a] = values
-    index, columns = (
-        pd.MultiIndex.from_product([outer, names], names=[title, names.name])
-        for outer, title in ((SCALES, "scale"), (_STATISTICS, "statistic"))
-    )
-    return pd.DataFrame(cube.reshape(len(index), -1), index, columns)
+    options = dict(zip(("conf_level", "interval", "n_boot", "seed"), asked, strict=True))
+    return names, correlations(fit, frame.iloc[a], frame.iloc[b], **options)
 
 
 def _axis(fit: Fit) -> str | None:

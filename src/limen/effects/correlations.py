@@ -73,6 +73,11 @@ def correlations(
     """
     require_fit(fit)
     require_population(target)
+    if fit.outcomes:
+        raise LimenError(
+            "correlations is for one outcome. Use limen.correlation_matrix for those between "
+            f"outcomes, or choose one, as in fit.outcome({next(iter(fit.outcomes))!r})."
+        )
     model, (rows, others) = fit.model, _encode_together(fit, rows1, rows2)
 
     labels = {"rowid": np.repeat(np.arange(len(rows)), 3), "scale": list(SCALES) * len(rows)}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import pandas as pd
 from limen._numerics import memory
 from limen._numerics.arrays import Bools, Floats, Ints, distinct, starts_of
 from limen.data.labels import label_text
-from limen.data.sample import UNKNOWN_GROUP
+from limen.data.sample import UNKNOWN_GROUP, TermRows
 from limen.effects.grid import AnalysisData, Grouping
 from limen.effects.targets import require_population
 from limen.errors import DataError, LimenError, require_choice, warn
@@ -58,12 +60,13 @@ def joint_probability(
         fitted, where a row of several trials stands for them all.
     by : str or list of str, optional
         The columns that name a unit; True makes all the rows one. By default, the unit of
-        `errors()`, or the model's only grouping.
-    event : {"any", "all", "none"} or list
+        `errors()`, or the model's only grouping. Under `mvbind`, each row is a unit.
+    event : {"any", "all", "none"}, list or dict
         A pattern has a value for each of a unit's rows, in their order: 1, 0, or the category of
-        an ordered outcome. None leaves that row free.
+        an ordered outcome. None leaves that row free. Under `mvbind`, give them by outcome.
     above : optional
         For an ordered outcome, the category that "any", "all" or "none" of the rows exceed.
+        Under `mvbind`, a dict with one for each ordered outcome.
     target : {"population"}
     hypothesis, joint, adjust, conf_level, interval, n_boot, seed
         As in `predictions`.
@@ -84,20 +87,22 @@ def joint_probability(
     """
     require_fit(fit)
     require_population(target)
-    model, data = fit.model, AnalysisData.of(fit, newdata)
-    grouping = _units(data, by)
-    row = np.argsort(grouping.codes, kind="stable")
-    row = row.repeat(_copies(data)[row])
-    unit = grouping.codes[row]
-    sizes = np.bincount(unit, minlength=len(grouping))
-    name, passed = _event(model, event, above, sizes, grouping)
-    used = (passed[0] > 0) | (passed[1] < _n_cuts(model))
-    lacking = np.bincount(unit, used & _lacking(data)[row], len(sizes)) > 0
+    model, data = fit.model, AnalysisData.of(fit.margins[0], newdata)
+    grouping = _units(model, data, by)
+    rows, unit, copies = _outcomes(model, data, grouping)
+    row = np.argsort(unit, kind="stable")
+    row = row.repeat(copies[row])
+    unit, outcome = unit[row], row % len(fit.margins)
+    sizes = np.bincount(unit)
+    name, passed = _event(fit, event, above, outcome, sizes, grouping)
+    top = np.array([len(own) - 1 for own in _categories(fit)])[outcome]
+    # A side that the event leaves open has no threshold.
+    cuts = np.array([np.where(passed[1] == top, -1, passed[1]), passed[0] - 1])
+    used = (cuts >= 0).any(axis=0)
+    lacking = np.bincount(unit, used & _lacking(fit, rows[row], cuts)) > 0
     used &= ~lacking[unit]
-    row, unit, passed = row[used], unit[used], passed[:, used]
-    _require_distinct_slots(model, data.rows[row], unit, row)
-    asked, counts = np.unique(unit, return_counts=True)
-    estimand = _Estimand(fit, data.rows, row, passed, counts, asked, lacking, name == "any")
+    _require_distinct_slots(model, rows[row[used]], unit[used], row[used])
+    estimand = _Estimand(fit, rows, row[used], cuts[:, used], unit[used], lacking, name == "any")
 
     blocks = [{"event": name}]
     tests = HypothesisOptions.of(hypothesis, joint, adjust, lambda: data.labels(grouping, blocks))
@@ -107,31 +112,28 @@ def joint_probability(
         warn(f"A joint probability has a relative error of about {estimand.error:.1g}.")
     if tests.replace_rows:
         return tests.table(found, target=target)
-    return with_scale(
-        data.table(grouping, blocks, {**found, "n_outcomes": sizes}, target), fit.link
-    )
+    table = data.table(grouping, blocks, {**found, "n_outcomes": sizes}, target)
+    return with_scale(table, fit.link)
 
 
 class _Estimand:
-    """Each unit's probability. `passed` holds the fewest and the most thresholds that each of
-    `row` may pass; the units that are `asked` have so many `counts` of those rows."""
+    """Each unit's probability, or its `complement`. `cuts` has the threshold that each of `row`
+    must not pass and the one that it must, or -1 for none."""
 
     def __init__(
         self,
         fit: Fit,
         rows: Rows,
         row: Ints,
-        passed: Ints,
-        counts: Ints,
-        asked: Ints,
+        cuts: Ints,
+        unit: Ints,
         lacking: Bools,
         complement: bool,
     ) -> None:
+        self.asked, counts = np.unique(unit, return_counts=True)
         self.fit, self.rows, self.row, self.starts = fit, rows, row, starts_of(counts)
-        self.asked, self.lacking, self.complement, self.error = asked, lacking, complement, 0.0
-        self.open = np.array([passed[1] == _n_cuts(fit.model), passed[0] == 0])
-        cuts = np.where(self.open, 0, [passed[1], passed[0] - 1])
-        self.sides = [fit.model.family.at_threshold(rows[row], k) for k in cuts]
+        self.open, self.lacking, self.complement, self.error = cuts < 0, lacking, complement, 0.0
+        self.sides = [fit.model.family.at_threshold(rows[row], k) for k in cuts.clip(0)]
 
     def __call__(self, parameters: Floats, root: Floats | None) -> list[Estimates]:
         model, p = self.fit.model, self.fit.model.n_coefficients
@@ -154,12 +156,12 @@ class _Estimand:
         return [Estimates(value, link_scale(model.link), None if root is None else gradient @ root)]
 
 
-def _n_cuts(model: Model) -> int:
-    return model.family.n_thresholds or 1
-
-
-def _units(data: AnalysisData, by: Any) -> Grouping:
-    model = data.fit.model
+def _units(model: Model, data: AnalysisData, by: Any) -> Grouping | None:
+    """None if each row is a unit."""
+    if not len(data.rows):
+        raise DataError("newdata has no rows.")
+    if by is None and model.schema.outcomes:
+        return None
     if by is None:
         terms = range(len(model.terms)) if model.errors is None else [model.errors]
         groups = {model.terms[t].spec.group for t in terms} - {()}
@@ -170,11 +172,10 @@ def _units(data: AnalysisData, by: Any) -> Grouping:
         by = list(groups.pop())
     if by is False:
         raise LimenError("by is False; give the columns that name a unit, or True for all rows.")
-    if not len(data.rows):
-        raise DataError("newdata has no rows.")
-    for term, own in zip(model.terms, model.schema.parsed.random, strict=True):
-        wanted = list(own.places)
-        if absent := [name for name in wanted if name not in find_columns(data.frame, wanted)]:
+    one = data.fit.model
+    for term, own in zip(one.terms, one.schema.parsed.random, strict=True):
+        present = find_columns(data.frame, own.places)
+        if absent := [name for name in own.places if name not in present]:
             raise DataError(
                 f"newdata has no column {absent[0]!r}, which says how its rows are related under "
                 f"{term.label}. Add it; a label need not be one that was fitted."
@@ -182,29 +183,32 @@ def _units(data: AnalysisData, by: Any) -> Grouping:
     return data.groups(by, np.ones(len(data.rows)))
 
 
-def _copies(data: AnalysisData) -> Ints:
-    """How many outcomes each row stands for."""
-    if not data.fitted:
-        return np.ones(len(data.rows), dtype=np.int64)
-    sample = data.fit.require_design().sample
-    copies = sample.trials if sample.sampling else sample.weighted_trials
-    if (copies % 1).any():
-        raise LimenError("The fitted weights are not counts of outcomes. Give the rows as newdata.")
-    what = f"A joint probability of {copies.sum():,.0f} outcomes"
-    memory.require(int(copies.sum()) * 32 * (len(data.fit.parameters) + 8), what, "Give newdata.")
-    return copies.astype(np.int64)
+def _outcomes(model: Model, data: AnalysisData, units: Grouping | None) -> tuple[Rows, Ints, Ints]:
+    """A row for each outcome, with its unit and the number of outcomes that it stands for."""
+    copies = np.ones(len(data.rows))
+    if data.fitted and units is not None:
+        sample = data.fit.require_design().sample
+        copies = sample.trials if sample.sampling else sample.weighted_trials
+    m = len(model.schema.outcomes)
+    if (copies != 1 if m else copies % 1).any():
+        raise LimenError("The fitted weights do not count a unit's outcomes. Give the newdata.")
+    what = f"A joint probability of {copies.sum():,.0f} rows"
+    memory.require(copies.sum() * 32 * (model.n_coefficients + 8) * (m or 1), what, "Give fewer.")
+    unit = np.arange(len(copies)) if units is None else units.codes
+    rows, unit = model.schema.encode_outcomes(data.frame) if m else data.rows, unit.repeat(m or 1)
+    if units is None:  # a row's outcomes share its groups, named or not
+        rows = replace(
+            rows, terms=tuple(TermRows(own.codes.clip(0), own.values) for own in rows.terms)
+        )
+    return rows, unit, copies.astype(np.int64).repeat(m or 1)
 
 
-def _lacking(data: AnalysisData) -> Bools:
+def _lacking(fit: Fit, rows: Rows, cuts: Ints) -> Bools:
     """The rows that have no predictor, or no group, time or place."""
-    model = data.fit.model
-    lacking = ~data.complete
-    for k in range(_n_cuts(model)):
-        rows = model.family.at_threshold(data.rows, k)
-        lacking = lacking | np.isnan(model.predictor(data.fit.parameters, rows))
-    for rows in data.rows.terms:
-        lacking = lacking | (rows.codes == UNKNOWN_GROUP) | np.isnan(rows.values).any(axis=1)
-    return lacking
+    sides = (fit.model.family.at_threshold(rows, k) for k in cuts.clip(0))
+    lacking = [np.isnan(fit.model.predictor(fit.parameters, side)) for side in sides]
+    lacking += [(t.codes == UNKNOWN_GROUP) | np.isnan(t.values).any(axis=1) for t in rows.terms]
+    return np.any(lacking, axis=0)
 
 
 def _require_distinct_slots(model: Model, rows: Rows, unit: Ints, row: Ints) -> None:
@@ -219,37 +223,74 @@ def _require_distinct_slots(model: Model, rows: Rows, unit: Ints, row: Ints) -> 
             )
 
 
-def _event(model: Model, event: Any, above: Any, sizes: Ints, units: Grouping) -> tuple[str, Ints]:
+def _categories(fit: Fit) -> list[tuple[Any, ...]]:
+    return [own.model.schema.categories or (0, 1) for own in fit.margins]
+
+
+def _event(
+    fit: Fit, event: Any, above: Any, outcome: Ints, sizes: Ints, units: Grouping | None
+) -> tuple[str, Ints]:
     """The event's name, and the fewest and most thresholds that it lets each row pass. For "any"
     they are those of its complement."""
-    top, categories = _n_cuts(model), model.schema.categories
-    if above is not None and not (categories and isinstance(event, str)):
-        raise LimenError('above= goes with an ordered outcome and event="any", "all" or "none".')
+    options, names = _categories(fit), fit.model.schema.outcome_names
     if isinstance(event, str):
         require_choice("event", event, EVENTS)
-        if categories and above is None:
-            raise LimenError(
-                f"For an ordered outcome, event={event!r} needs the category to exceed, such as "
-                f"above={categories[0]!r}."
-            )
-        k = _position("above", above, categories[:-1]) if categories else 0
-        ends = [[k + 1], [top]] if event == "all" else [[0], [k]]
-        return event, np.repeat(ends, sizes.sum(), axis=1)
-    if isinstance(event, Mapping | set) or not pd.api.types.is_list_like(event):
+        each = zip(_exceeded(fit, above), options, strict=True)
+        ends = [(k + 1, len(own) - 1) if event == "all" else (0, k) for k, own in each]
+        return event, np.array(ends)[outcome].T
+    if above is not None:
+        raise LimenError('above= goes with event="any", "all" or "none", not with a pattern.')
+    if names and isinstance(event, Mapping):
+        values, sizes = (
+            _by_outcome("event", event, names),
+            np.full(len(outcome) // len(names), len(names)),
+        )
+    elif isinstance(event, Mapping | set) or not pd.api.types.is_list_like(event):
         raise LimenError(
             f'event is {event!r:.60}; give "any", "all", "none" or a list of outcomes.'
         )
-    values, options = list(event), categories or (0, 1)
+    else:
+        values = list(event)
     for wrong in np.flatnonzero(sizes != len(values))[:1]:
-        unit = ", ".join(f"{k} = {label_text(v)}" for k, v in units.keys.iloc[wrong].items())
+        keys = units.keys.iloc[wrong].items() if units else ()
+        unit = "".join(f" {name} = {label_text(value)}" for name, value in keys)
         raise LimenError(
-            f"The pattern has {len(values)} values, but the unit {unit} has {sizes[wrong]:,} "
-            "outcomes. Give each unit one row for each value."
+            f"The pattern has {len(values)} values, but the unit{unit} has {sizes[wrong]:,} "
+            "outcomes. Give one value for each, or None to leave it free."
         )
-    places = [None if pd.isna(v) is True else _position("event", v, options) for v in values]
-    pattern = np.array([(0, top) if k is None else (k, k) for k in places]).T
-    name = ", ".join("." if k is None else label_text(options[k]) for k in places)
-    return f"({name})", np.tile(pattern, len(sizes))
+    ends, words = [], []
+    for value, own in zip(values, cycle(options)):
+        k = None if pd.isna(value) is True else _position("event", value, own)
+        ends.append((0, len(own) - 1) if k is None else (k, k))
+        words.append("." if k is None else label_text(own[k]))
+    return f"({', '.join(words)})", np.tile(np.array(ends).T, len(sizes))
+
+
+def _exceeded(fit: Fit, above: Any) -> list[int]:
+    """For each outcome, the position of the category that an event exceeds."""
+    names, found = fit.model.schema.outcome_names, []
+    values = _by_outcome("above", {} if above is None else above, names) if names else [above]
+    for k, (value, margin) in enumerate(zip(values, fit.margins, strict=True)):
+        categories = margin.model.schema.categories
+        if categories and value is None:
+            example = {names[k]: categories[0]} if names else categories[0]
+            raise LimenError(
+                f"An ordered outcome needs the category to exceed, such as above={example!r}."
+            )
+        if value is not None and not categories:
+            raise LimenError("above= is for an ordered outcome, not a yes/no one.")
+        found.append(_position("above", value, categories[:-1]) if categories else 0)
+    return found
+
+
+def _by_outcome(argument: str, given: Any, names: tuple[str, ...]) -> list[Any]:
+    if not isinstance(given, Mapping):
+        raise LimenError(
+            f"{argument} is {given!r:.60}; give a dict by outcome: {', '.join(names)}."
+        )
+    for name in given:
+        require_choice(f"The outcome in {argument}", name, names)
+    return [given.get(name) for name in names]
 
 
 def _position(argument: str, value: Any, options: tuple[Any, ...]) -> int:

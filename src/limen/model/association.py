@@ -16,6 +16,7 @@ from limen.model.specification import Model
 from limen.terms.distributions import NormalMixture
 
 SCALES = ("field", "liability", "response")
+_NEVER = 1e4  # a gap between thresholds that no liability spans
 
 
 class ScoreMargins(NamedTuple):
@@ -81,6 +82,9 @@ def between_rows(model: Model, parameters: Floats, rows: Rows, others: Rows) -> 
 
 def threshold_predictors(model: Model, parameters: Floats, rows: Rows) -> Floats:
     """`eta` less each threshold, by threshold and row."""
+    if model.schema.outcomes:  # one with fewer thresholds never passes the rest
+        widths = model.family.widths(rows.fixed, parameters).clip(max=_NEVER)
+        return model.predictor(parameters, rows) - np.pad(widths.cumsum(1).T, ((1, 0), (0, 0)))
     each = (model.family.at_threshold(rows, k) for k in range(max(model.family.n_thresholds, 1)))
     return np.array([model.predictor(parameters, own) for own in each])
 

@@ -61,6 +61,8 @@ def correlogram(
     ax.axhline(0, color=GREY, linewidth=0.6)
     for scale, (colour, dashes, marker) in _LINES.items():
         y = table.loc[table["scale"] == scale, "estimate"].to_numpy()
+        if np.isnan(y).all():  # errors alone have no field
+            continue
         style: Any = {"linestyle": dashes} if joined else {"linestyle": "none", "marker": marker}
         ax.plot(x, y, color=colour, linewidth=1.8, label=scale.capitalize(), **style)
     low, high = response["conf_low"].to_numpy(), response["conf_high"].to_numpy()

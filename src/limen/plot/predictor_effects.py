@@ -252,7 +252,7 @@ def _one_curve(
     typical = fit.predict(rows, "typical", cumulative=cumulative).reshape(len(x), -1)[:, k]
     estimate, low, high = (table[n].to_numpy() for n in _NUMBERS)
     mixed, (bottom, top) = (
-        bool(fit.model.terms),
+        bool(fit.model.find_terms(None)),
         _spread(fit, rows, events(fit.model, cumulative)[k]),
     )
     label = "Population" if mixed else "Probability"

@@ -108,6 +108,8 @@ class Analyses:
         def work() -> pd.DataFrame:
             if not self.refit:
                 raise Omitted("It was not asked for.")
+            if self.fit.model.errors is not None:
+                raise Omitted("Correlated errors are normal, so there is no other link to try.")
             values = {row.term: [row.low, row.high] for row in self.featured.itertuples()}
             fit = self.require_data()
             quick = ["t", "skew", "mixture"] if self.skips_mass_points else None

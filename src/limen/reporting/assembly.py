@@ -21,11 +21,11 @@ from limen.reporting import words
 from limen.reporting.analyses import Analyses
 from limen.reporting.elements import PageSection, gather
 from limen.reporting.findings import findings
-from limen.reporting.methods import data_name, methods, model_kind
+from limen.reporting.methods import data_name, methods
 from limen.reporting.sections import checks, effects, model
 from limen.reporting.sections import sensitivity as other_models
 from limen.results.fit import Fit, require_fit
-from limen.results.summary import printable
+from limen.results.summary import model_kind, printable
 
 
 def report(

@@ -97,6 +97,10 @@ def _dependence(found: Analyses) -> list[Block]:
     for row in records(found.icc[found.icc["scale"] == "response"]):
         term = terms[row.term]
         same = " and ".join([*term.spec.group, term.over]) if term.over else term.label
+        if term.is_error:
+            same = ":".join(term.spec.group) or "series"
+            same += f" and are {term.typical_lag:g} apart in {term.axes[0]}" if term.axes else ""
+            same += ", for the average pair" * (len(term.parameters) > 1)
         value, low, high = (
             words.decimal(x, places=2) for x in (row.estimate, row.conf_low, row.conf_high)
         )

@@ -13,7 +13,7 @@ from limen.reporting import words
 from limen.reporting.analyses import Analyses
 from limen.reporting.elements import Block, Paragraph
 from limen.results.fit import Fit
-from limen.results.summary import sampling_weights, sandwich_errors
+from limen.results.summary import model_kind, sampling_weights, sandwich_errors
 
 
 def methods(found: Analyses, arguments: dict[str, Any]) -> list[Block]:
@@ -32,15 +32,10 @@ def data_name(fit: Fit) -> str | None:
     return None if name == "-" else name
 
 
-def model_kind(fit: Fit) -> str:
-    ordered = "ordered " * bool(fit.model.schema.categories)
-    return f"{ordered}{fit.link} {'mixed model' if fit.model.terms else 'regression'}"
-
-
 def _model(fit: Fit) -> list[str]:
     terms, info, family = fit.model.terms, fit.info, fit.model.mixing
     schema = fit.model.schema
-    kind = f"{'an' if schema.categories else 'a'} {model_kind(fit)}"
+    kind = f"{'an' if schema.categories else 'a'} {model_kind(fit, errors=False)}"
     sentences = [f"We analysed {words.counted(fit.n_obs, 'observation')} with {kind}"]
     sentences[0] += f" that had {listing(term.description for term in terms)}." if terms else "."
     if schema.categories:
@@ -51,7 +46,7 @@ def _model(fit: Fit) -> list[str]:
             "positive coefficient favours higher ones. Each covariate had one effect at all "
             "thresholds" + (f", except {listing(freed)}." if freed else ".")
         )
-    if terms:
+    if fit.model.find_terms(None):
         shape = f" Their distribution was modelled as: {family.title}." if family else ""
         taken = "normal and " * (family is None) + "independent of the covariates"
         sentences.append(f"The random effects were taken to be {taken}.{shape}")
@@ -97,7 +92,7 @@ def _estimation(fit: Fit) -> list[str]:
 def _analyses(found: Analyses) -> list[str]:
     sentences = []
     if not isinstance(found.effects, Paragraph):
-        over = "the random effects and over " * bool(found.fit.model.terms)
+        over = "the random effects and over " * bool(found.fit.model.find_terms(None))
         sentences.append(f"Probabilities are averaged over {over}the observed covariates.")
         if found.fit.covariance_root is not None:
             sentences.append("Their 95% intervals use the delta method in all parameters.")

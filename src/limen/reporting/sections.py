@@ -117,7 +117,7 @@ def _curves(found: Analyses) -> list[Block]:
         caption = _held(fit, [name], at)
         if found.categories:
             caption = f"For the population, from the lowest category up. {caption}"
-        elif fit.model.terms and not blocks:
+        elif fit.model.find_terms(None) and not blocks:
             caption = f"{_TARGETS} {caption}"
         title = f"Probability by {name}" + "".join(
             f", at {k} = {predictor_values.value_text(v)}" for k, v in at.items()
@@ -196,7 +196,8 @@ def model(found: Analyses) -> list[Block]:
             plots.append(picture(title, caption, draw))
     for term in lagged[:_MOST_PLOTS] if fit.design else ():
         caption = (
-            "Correlation of the random terms (field), of the latent liabilities, and of the "
+            f"Correlation {'of the random terms (field), ' * bool(fit.model.find_terms(None))}"
+            "of the latent liabilities, and of the "
             f"{'scores' if found.categories else 'yes/no responses'}, the last with its 95% "
             "interval."
         )
@@ -205,6 +206,13 @@ def model(found: Analyses) -> list[Block]:
                 f"Correlogram of {term.label}", caption, partial(plot.correlogram, fit, term.label)
             )
         )
+    for term in fit.model.terms if fit.design else ():
+        for scale in ("liability", "response") if term.is_error and term.spec.effects[1:] else ():
+            caption = (
+                "Within one unit, with its other covariates at their means or commonest values."
+            )
+            draw = partial(plot.correlation_matrix, fit, scale=scale)
+            plots.append(picture(f"{scale.capitalize()} correlations", caption, draw))
     if isinstance(found.icc, Paragraph):
         return [*blocks, found.icc, *plots]
     return [*blocks, _icc_table(found.icc, wide=len(plots) % 2 == 0), *plots]

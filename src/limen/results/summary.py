@@ -149,11 +149,11 @@ def summarise(fit: Fit) -> Summary:
     return Summary(sections, notes)
 
 
-def model_kind(fit: Fit) -> str:
-    """Such as "ordered logit mixed model"."""
+def model_kind(fit: Fit, errors: bool = True) -> str:
+    """Such as "ordered logit mixed model", and whether it has correlated `errors`."""
     model = fit.model
     kind = "mixed model" if model.find_terms(None) else "regression"
-    kind += " with correlated errors" * (model.errors is not None)
+    kind += " with correlated errors" * (errors and model.errors is not None)
     return f"{'ordered ' * bool(model.schema.categories)}{fit.link} {kind}"
 
 
