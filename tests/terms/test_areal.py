@@ -42,7 +42,7 @@ def study(adjacency, sd=0.8, share=0.7, trials=30):
 
 
 MAP = lattice((6, 7), (1, 1), (3, 4), (1, 2), (1, 1))
-DATA, MATRIX = study(MAP)
+DATA, MATRIX = study(MAP, 1.0, 0.9)
 UNSEEN = [6, 16, 35, 42]  # three in the mainland, and an island
 SEEN = DATA.drop(UNSEEN)
 LISTS = {area: list(MATRIX.index[row > 0]) for area, row in MATRIX.iterrows()}
