@@ -160,9 +160,11 @@ def check(seed):
         return "refused"
     assert not is_separated(data), "separated data were fitted"
     assert fit.converged
-    assert np.isfinite(fit.coefficients.iloc[:, 1:].to_numpy()).all()
+    endless = [] if fit.vague_scale is None else ["conf_low", "conf_high"]
+    assert np.isfinite(fit.coefficients.drop(columns=["term", *endless]).to_numpy()).all()
     assert "nan" not in str(fit.summary())
-    assert np.isfinite(fit.predict(target="specific")).all()
+    decided = any(term.replaces_error for term in fit.model.terms)
+    assert np.isfinite(fit.predict(target="population" if decided else "specific")).all()
     found, rng = fit.estimate, np.random.default_rng(seed)
     problem = found.problem
     elsewhere = found.theta * rng.uniform(0.5, 1.3) + 0.3 * rng.normal(size=len(found.theta))
