@@ -21,6 +21,16 @@ class Structure:
     labels: NDArray[Any]
     arrays: dict[str, NDArray[Any]]
 
+    @property
+    def node(self) -> Ints:
+        """Each label's node: its own position, unless an array of this name says otherwise."""
+        return self.arrays.get("node", np.arange(len(self.labels)))
+
+    @property
+    def group(self) -> Ints:
+        """Each label's independent group, likewise. Labels whose group has no data are in 0."""
+        return self.arrays.get("group", np.zeros(len(self.labels), dtype=np.int64))
+
 
 @dataclass(frozen=True)
 class RandomTerm:

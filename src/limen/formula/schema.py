@@ -159,11 +159,15 @@ class Schema:
 
     def levels(self, term: int) -> tuple[str, ...]:
         """The labels of a random term's training groups, by code. A shared term has one, ''."""
+        if own := self.random[term].structure:  # a family goes by one of its members
+            members = own.labels[np.unique(own.group, return_index=True)[1]]
+            return tuple(texts(members)) if len(members) > 1 else ("",)
         return self.groups[term].labels()
 
     def n_levels(self, term: int) -> int:
         """How many training groups a random term has."""
-        return len(self.groups[term])
+        own = self.random[term].structure
+        return int(own.group.max()) + 1 if own else len(self.groups[term])
 
     def encode(self, newdata: pd.DataFrame) -> Rows:
         """Code new data as the training data were coded, one row for each.
@@ -217,6 +221,8 @@ def make_rows(
     for i, part in enumerate(formula.random[:-1] if formula.outcomes else formula.random):
         values, effects = part.matrix(evaluator)
         codes = code_groups(i, part) if part.group else np.zeros(evaluator.n_rows, dtype=np.int64)
+        if structure := evaluator.learned.structures.get(part.term.label):
+            codes = structure.group[np.nan_to_num(values[:, 0]).astype(np.int64)]
         terms.append(TermRows(codes, values))
         names.append(effects)
     if formula.outcomes:

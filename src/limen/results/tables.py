@@ -78,8 +78,8 @@ def random_effect_table(
         if not term.effects:
             continue
         order = np.lexsort([*nodes.values.T[::-1], nodes.codes])
-        if structure := term.spec.structure:  # any later nodes are auxiliary
-            order = order[: len(structure.labels)]
+        if structure := term.spec.structure:  # any other nodes are auxiliary
+            order = structure.node
         mean, sd, df = (values[order].ravel() for values in (posterior.means(t), *errors[t]))
         nodes = nodes[order]
         levels = np.array(model.schema.levels(t), dtype=object)[nodes.codes]

@@ -79,8 +79,9 @@ class Term(ABC):
     # What engines and analyses may ask.
     independent_nodes: ClassVar[bool] = False  # then the effects may have slopes, and can be nested
     markov: ClassVar[bool] = False  # along its one axis, so that it can be filtered
-    structured: ClassVar[bool] = False  # then `structure=` relates its labels, which are one group
+    structured: ClassVar[bool] = False  # then `structure=` relates its labels
     sparse_prior: ClassVar[bool] = False  # then `innovations` are exact and cheap at any size
+    inherited: ClassVar[bool] = False  # then nodes covary through their common ancestors
     is_error: ClassVar[bool] = False  # then it correlates the link's own errors, and has no effects
     replaces_error: ClassVar[bool] = False  # a series that became such errors, on its boundary
 

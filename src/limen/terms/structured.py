@@ -1,6 +1,6 @@
 """Terms whose covariance the user gives through `structure=`, such as neighbours or relatives.
 
-All rows form one group, so none is independent of another. A row's one value is the position of
+All rows form one group, unless the structure names several. A row's one value is the position of
 its label in the structure. Every label is a node, with data or without; after them may come
 auxiliary nodes, which make the prior sparse and are never reported.
 """
@@ -74,7 +74,7 @@ class Structured(Term):
         """Each row's node."""
         if len(self.structure.labels) and np.isnan(rows.values).any():
             raise DataError(f"{self.label} needs a value of {self.spec.effects[0]!r} in every row.")
-        return rows.values[..., 0].astype(np.int64)
+        return self.structure.node[rows.values[..., 0].astype(np.int64)]
 
     def nodes(self, rows: TermRows) -> Nodes:
         every = np.arange(self.n_nodes)
@@ -93,7 +93,7 @@ class Structured(Term):
 
     def interpolate(self, values: Floats, nodes: TermRows, rows: TermRows) -> Interpolation:
         known, index = ~np.isnan(rows.values[:, 0]), np.nan_to_num(rows.values).astype(np.int64)
-        weights = SparseRows(index, 1.0 * known[:, None], len(nodes.codes))
+        weights = SparseRows(self.structure.node[index], 1.0 * known[:, None], len(nodes.codes))
         return Interpolation(weights, np.zeros(len(known)), known)
 
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import combinations_with_replacement, permutations, starmap
+from itertools import permutations, starmap
 
 import numpy as np
 
 from limen._numerics.arrays import Floats, nests_within
 from limen._numerics.sparse import SparseRows
 from limen.integration.problem import Problem
+from limen.integration.propagation.coupling import (
+    Coupling,
+    along_lineages,
+    between_neighbours,
+    monomials,
+)
 from limen.integration.propagation.fixed_point import Conditional, Solver
 from limen.integration.propagation.sites import Sites
 from limen.posterior.latents import Latents
@@ -90,7 +95,7 @@ class LatentConditional(Conditional):
         self.value = prior_logdet + 0.5 * (
             np.einsum("i,i", natural_mean, self.mean) - self.factor.logdet
         )
-        self._couplings: dict[int, tuple[list[tuple[SparseRows, SparseRows | None]], Floats]] = {}
+        self._couplings: dict[int, tuple[list[tuple[SparseRows, Coupling | None]], Floats]] = {}
 
     def gradient(self) -> Floats:
         solver, by_decay = self.solver, [list[float]() for _ in self.priors]
@@ -127,7 +132,7 @@ class LatentConditional(Conditional):
         for features, neighbours in parts:
             at_nodes = features.transposed(columns)
             if neighbours is not None:
-                at_nodes = at_nodes + neighbours.apply(at_nodes) + neighbours.transposed(at_nodes)
+                at_nodes = neighbours(at_nodes)
             total += features.apply(at_nodes)
         return total
 
@@ -143,7 +148,7 @@ class LatentConditional(Conditional):
             total[:, c] += np.einsum("ik,ik->i", weights[0], self.with_effects - moved) / step
         return total
 
-    def _coupling(self, power: int) -> tuple[list[tuple[SparseRows, SparseRows | None]], Floats]:
+    def _coupling(self, power: int) -> tuple[list[tuple[SparseRows, Coupling | None]], Floats]:
         solver, latents, found = self.solver, self.solver.latents, []
         for t, working in enumerate(solver.random):
             m, node = len(latents.nodes[t].codes), solver.sites.nodes[t]
@@ -161,8 +166,13 @@ class LatentConditional(Conditional):
                 parents = latents.parents[t][:m]
                 between = self.factor.entries(*np.broadcast_arrays(own, latents.priors[t][:m]))
                 correlation = between / (sd * sd[parents, 0]) * (parents != parents[:, :1])
-                neighbours = SparseRows(parents, correlation**power, m)
-            found.append((_monomials(shared, power), node, m, neighbours))
+                if working.term.inherited and parents.shape[1] <= 3:
+                    mates = self.factor.entries(*latents.priors[t][:, [1, -1]].T)
+                    mates /= sd[parents[:, 1], 0] * sd[parents[:, -1], 0]
+                    neighbours = along_lineages(parents, correlation, mates, power)
+                else:
+                    neighbours = between_neighbours(parents, correlation, power)
+            found.append((monomials(shared, power), node, m, neighbours))
         diagonal = sum(np.einsum("ik,ik->i", features, features) for features, *_ in found)
         # Terms that explain the same variance would be counted twice.
         scale = np.minimum(math.prod([self.variance] * power) / (diagonal + 1e-300), 1.0)
@@ -172,15 +182,3 @@ class LatentConditional(Conditional):
             weight = features * np.sqrt(scale)[:, None]
             parts.append((SparseRows(node[:, None] * k + np.arange(k), weight, m * k), neighbours))
         return parts, diagonal * scale
-
-
-def _monomials(vectors: Floats, power: int) -> Floats:
-    """Features whose inner products are those of the vectors, raised to a power."""
-    q = vectors.shape[1]
-    while math.comb(q + power - 1, power) > 70:  # later effects explain the least
-        q -= 1
-    features = []
-    for chosen in combinations_with_replacement(range(q), power):
-        ways = math.factorial(power) / math.prod(map(math.factorial, Counter(chosen).values()))
-        features.append(math.prod((vectors[:, a] for a in chosen), start=math.sqrt(ways)))
-    return np.column_stack(features)

@@ -11,6 +11,7 @@ tilted distributions, and r the sites' posterior correlations, the first terms l
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -52,11 +53,28 @@ def pair_correction(propagation: Propagation) -> Evaluation:
     gradient[:p] += np.einsum("i,ij->j", by_mean, tilt.covariates)
     value = 0.5 * float(shares.sum())
     step = propagation.solver.step
-    for j, moved in enumerate(linearised.neighbours, p):  # these change the correlations too
+    for j, moved in _neighbours(propagation):  # these change the correlations too
         ratio = np.sqrt((state.conditional.variance + 1e-30) / (np.abs(moved.variance) + 1e-30))
         rescaled = cumulants[0] * _powers(ratio)
         gradient[j] += (0.5 * (rescaled * _partners(moved, rescaled)).sum() - value) / step
     return Evaluation(value, gradient, np.zeros((size, size)))
+
+
+def _neighbours(propagation: Propagation) -> Iterator[tuple[int, Conditional]]:
+    """The normal model a step along each parameter that changes the sites' correlations much."""
+    linearised, problem, solver = propagation.last, propagation.problem, propagation.solver
+    assert linearised is not None
+    if not propagation.relatives:
+        yield from enumerate(linearised.neighbours, problem.rank)
+        return
+    # With one outcome for each relative, the estimates are least sure along the ridge where all
+    # grow together. There the sites' precisions fall as the prior widens, and undo most of it.
+    state = linearised.state
+    for j, step in enumerate(solver.step * np.eye(problem.size)):
+        precision = state.precision * np.exp(
+            np.clip(solver.step * linearised.precision[:, j] / state.precision, -1.0, 1.0)
+        )
+        yield j, solver.condition(state.theta + step, precision, state.natural_mean)
 
 
 def _powers(x: Floats) -> Floats:

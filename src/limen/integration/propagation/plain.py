@@ -56,6 +56,7 @@ class Propagation(Integrator):
         else:
             self.solver = Latent(problem, self.sites, solver)
         self.tolerance = _FINE_TOLERANCE if len(self.sites) <= _FEW_SITES else _TOLERANCE
+        self.relatives = any(term.inherited for term in problem.terms)  # see the pair expansion
         self.last: Sensitivity | None = None
         self.rough, self.polished = True, False
 

@@ -33,6 +33,7 @@ _BY_SHIFT, _BY_VALUE = 0.5, 2.0  # of the pair correction that was applied
 _BY_UNUSED_SHIFT = 1.0  # of the one that was left out
 _BY_SUBMODELS = 0.01  # of the exact parts' shift, as they hold the other terms at an offset
 _BY_SAMPLING_ERROR = 3.0
+_LEFT_AMONG_RELATIVES = 0.3  # of all that, where the correction's slope is complete
 _LEAST_ERROR = 0.015  # what no correction sees, such as sweeps that stop a little short
 
 
@@ -83,7 +84,8 @@ class Refined(Integrator):
             self.parts = []  # the old ones make room for the new
             self.parts = make_submodels(self.plain, self.chosen)
             expansion = sum((part.expansion() * -1.0 for part in self.parts), expansion)
-        self.remaining, self._reuse = _LEFT_OVER * shift(expansion), True
+        left = _LEFT_AMONG_RELATIVES if self.plain.relatives else 1.0
+        self.remaining, self._reuse = left * _LEFT_OVER * shift(expansion), True
         # With every term in some part, what is left of the expansion is mostly its own error.
         self.expansion = None if self.covered else (last.state.theta, expansion)
         if self.covered:
@@ -93,7 +95,7 @@ class Refined(Integrator):
             # Its value does not, and grows with the effective number of random values.
             count = float(last.state.precision @ last.state.conditional.variance)
             size = abs(expansion.value) / math.sqrt(max(count, 1.0))
-            self.bound = _BY_SHIFT * shift(expansion) + _BY_VALUE * size
+            self.bound = left * (_BY_SHIFT * shift(expansion) + _BY_VALUE * size)
         if any(len(part) < len(self.problem.random) for part in self.chosen):
             self.bound += _BY_SUBMODELS * shift(whole + expansion * -1.0)
         # Sampling is dear, so it waits until the cheaper corrections have moved the estimates.

@@ -133,7 +133,7 @@ class Submodel:
             Propagation(smaller, sites=site),
             Quadrature(smaller, hierarchy),
         )
-        self.propagated.tolerance = whole.tolerance
+        self.propagated.tolerance, self.propagated.relatives = whole.tolerance, whole.relatives
         self.propagated.polish(self._embed(self.centre)[0])
 
     def _embed(self, theta: Floats) -> tuple[Floats, Floats]:

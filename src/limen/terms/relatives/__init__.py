@@ -1,0 +1,1 @@
+"""Relatives: pedigrees, relationship matrices and trees."""
