@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,8 @@ def icc(
         effects are the median distance apart (Larsen et al. 2000). Under logit that holds at any
         probability; under other links the two lie either side of `probability`. It is NaN if the
         effects are not normal.
+        With `related`, `heritability` and its `_low` and `_high` are that term's additive share of
+        the variance, on the liability scale and on the observed one.
 
     Examples
     --------
@@ -167,7 +170,31 @@ def _part(
         "attainable_high": 1.0,
         **_each_term_alone(fit, basis["effect_moments"], p[np.abs(p - 0.5).argmin()], options),
     }
+    if any(term.inherited for term in model.terms):
+        others |= _heritability(fit, basis["effect_moments"], prevalence, options)
     return Part(numerical(fit, correlation, INTERVAL_SCALES[_scale(fit)]), labels, others)
+
+
+def _heritability(
+    fit: Fit, moments: list[Any], prevalence: Callable[[Floats], Floats], options: IntervalOptions
+) -> dict[str, Floats]:
+    """The additive share of each scale's variance (Dempster and Lerner 1950; for any link,
+    de Villemereuil et al. 2016, Genetics 204, 1281-1294)."""
+    model, link = fit.model, fit.model.link
+    levels = list(cluster_levels(model).values())
+
+    def shares(parameters: Floats) -> Floats:
+        variances, p = average_variances(model, parameters, moments), prevalence(parameters)
+        total = np.full(len(p), variances.sum())
+        slope = link.average_derivatives(link.inverse_average(p, total), total, 1)[1].sum()
+        observed = (np.minimum.outer(p, p) - np.outer(p, p)).sum()
+        scales = [1 / (total[0] + link.error_variance), slope**2 / observed]
+        return np.outer(variances[levels], scales).ravel()
+
+    found = infer(fit, [numerical(fit, shares, LOGIT)], options, boundary=True)
+    inherited = np.repeat([model.terms[t].inherited for t in levels], 2)
+    ends = {"": "estimate", "_low": "conf_low", "_high": "conf_high"}
+    return {f"heritability{end}": np.where(inherited, found[k], np.nan) for end, k in ends.items()}
 
 
 def _each_term_alone(

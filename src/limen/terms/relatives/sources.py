@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import graphlib
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,9 +66,10 @@ def _require_distinct(labels: Levels, what: str) -> None:
 def from_table(name: str, table: pd.DataFrame) -> Relatives:
     """A matrix has the same labels along both sides, in its index or its first column."""
     for labelled in (table, table.set_index(table.columns[0]) if table.shape[1] else table):
-        rows, columns = (_texts(name, side) for side in labelled.axes)
-        if len(rows) == len(columns) and 2 * len({*rows} & {*columns}) > len(rows):
-            return from_matrix(name, rows, columns, labelled)
+        if len(labelled) == labelled.shape[1]:
+            rows, columns = (_texts(name, side) for side in labelled.axes)
+            if 2 * len({*rows} & {*columns}) > len(rows):
+                return from_matrix(name, rows, columns, labelled)
     if table.shape[1] != 3 or not len(table):
         raise DataError(
             f"The structure of {name!r} has {len(table):,} rows and {table.shape[1]:,} columns. "
@@ -87,7 +87,7 @@ def from_pedigree(name: str, listed: Levels, sires: Levels, dams: Levels) -> Rel
     if _UNKNOWN_PARENT not in listed:
         named[named == _UNKNOWN_PARENT] = ""
     unlisted = {*named.ravel()} - {*listed, ""}
-    if marker := next((s for s, d in named if s == d and s in unlisted), None):
+    if marker := min({*named[named[:, 0] == named[:, 1], 0]} & unlisted, default=None):
         raise DataError(
             f"{what} {marker!r} is both parents of an individual, and has no row of its own. If it "
             "stands for an unknown parent, leave those cells empty; otherwise give it a row."
@@ -113,20 +113,22 @@ def from_pedigree(name: str, listed: Levels, sires: Levels, dams: Levels) -> Rel
 
 def _generations(what: str, labels: Levels, parents: Ints) -> Ints:
     """The length of each one's longest line of ancestors."""
-    sorter = graphlib.TopologicalSorter(dict(enumerate(parents.tolist())))
-    try:
-        sorter.prepare()
-    except graphlib.CycleError as error:
-        line = [repr(labels[i]) for i in error.args[1]]
+    placed = np.append(np.zeros(len(labels), dtype=bool), True)  # the last is "no parent"
+    generation, waiting = np.zeros(len(labels), dtype=np.int64), np.arange(len(labels))
+    while (ready := placed[parents[waiting]].all(axis=1)).any():
+        placed[waiting[ready]], waiting = True, waiting[~ready]
+        generation[waiting] += 1
+    if len(waiting):  # each has a parent who is waiting too, so a line of them must loop
+        seen, at = dict[int, int](), waiting[0]
+        while at not in seen:
+            seen[at] = len(seen)
+            at = parents[at, placed[parents[at]].argmin()]
+        line = [repr(labels[i]) for i in [*seen, at][seen[at] :]]
         raise DataError(
-            f"{what} {line[0]} is its own ancestor: from parent to child, {', '.join(line)}. "
+            f"{what} {line[0]} is its own ancestor: from child to parent, {', '.join(line):.200}. "
             "Correct one of these parents."
-        ) from None
-    generation, count = np.empty(len(labels) + 1, dtype=np.int64), -1  # -1 is "no parent"
-    while ready := sorter.get_ready():
-        generation[list(ready)], count = count, count + 1
-        sorter.done(*ready)
-    return generation[:-1]
+        )
+    return generation
 
 
 def from_matrix(name: str, rows: Levels, columns: Levels, table: pd.DataFrame) -> Relatives:
