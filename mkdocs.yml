@@ -43,6 +43,7 @@ nav:
       - Predictions and effects: effects.md
       - Ordered outcomes: ordered.md
       - Correlated errors and joint probabilities: correlated-errors.md
+      - Relatives and heritability: relatives.md
       - Intervals and tests: inference.md
       - Clusters and surveys: surveys.md
       - Hypotheses and imputed data: hypotheses.md

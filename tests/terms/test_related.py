@@ -212,7 +212,7 @@ def test_families_are_the_clusters(study, tmp_path):
     assert sparse.loglik == pytest.approx(twice.loglik, abs=0.05)
     fit.save(tmp_path / "m.limen", data=True)
     drawn = limen.bootstrap(limen.load(tmp_path / "m.limen"), 20, kind="cluster")
-    assert drawn is not None
+    np.testing.assert_allclose(drawn.parameters.std(axis=0), fit.std_errors, rtol=0.6)
 
 
 def test_one_large_pedigree_recovers_the_truth_and_is_no_set_of_clusters():

@@ -21,7 +21,7 @@ class Descent:
     """
 
     family: Ints
-    parents: Ints  # (members, most parents), with -1 for none
+    parents: Ints  # (members, most parents), and then -1 for none
     slopes: Floats  # on the parents
     variance: Floats  # that the parents leave
 

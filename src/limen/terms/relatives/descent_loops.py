@@ -34,13 +34,15 @@ def relationships(
         for i in range(own, first - 1, -1):
             if column[i] != 0.0:
                 for k in range(parents.shape[1]):
-                    if parents[i, k] >= 0:
-                        column[parents[i, k]] += slopes[i, k] * column[i]
+                    if parents[i, k] < 0:
+                        break
+                    column[parents[i, k]] += slopes[i, k] * column[i]
         for i in range(first, last + 1):
             total = column[i] * variance[i]
             for k in range(parents.shape[1]):
-                if parents[i, k] >= 0:
-                    total += slopes[i, k] * column[parents[i, k]]
+                if parents[i, k] < 0:
+                    break
+                total += slopes[i, k] * column[parents[i, k]]
             column[i] = total
         for pair in range(start, stop):
             out[pair] = column[other[pair]]

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from limen._numerics.arrays import Floats, Ints, distinct, members, run_starts, starts_of
+from limen._numerics.arrays import Floats, Ints, distinct, members, starts_of
 from limen.data.labels import Levels, match
 from limen.data.sample import RandomTerm, Structure, TermRows
 from limen.errors import require_valid
@@ -99,7 +99,7 @@ class Related(Structured):
         descent, member = self.descent, self.positions(rows)
         first, copy_of_row = distinct(descent.family[member], rows.codes)
         family = descent.family[member[first]]
-        further = np.delete(np.arange(len(first)), run_starts(family)[:-1])
+        further = np.flatnonzero(np.diff(family, prepend=-1) == 0)
         again, copy = members(descent.starts, family[further])
         begins, shift = starts_of(np.bincount(copy))[:-1], np.zeros(len(first), dtype=np.int64)
         shift[further] = self.n_nodes + begins - again[begins]

@@ -98,7 +98,7 @@ def from_pedigree(name: str, listed: Levels, sires: Levels, dams: Levels) -> Rel
     generation, family = _generations(what, labels, parents), families(parents)
     order = np.lexsort([generation, family])
     member = np.argsort(order)
-    parents, generation = np.append(member, -1)[parents[order]], generation[order]
+    parents, generation = -np.sort(-np.append(member, -1)[parents[order]]), generation[order]
     variance, diagonal = np.ones((2, len(labels)))
     descent = Descent(family[order], parents, 0.5 * (parents >= 0), variance)
     # A generation's Mendelian variances and inbreeding need only the earlier ones' (Quaas 1976).
