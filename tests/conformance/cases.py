@@ -35,6 +35,7 @@ CASES = {
     "exponential": Case(f"exponential{PLACE}", matern(0.5), (0.9, 0.2), **SITES),
     "matern": Case(f"matern{PLACE}", matern(1.5), (0.9, 0.2), "logit", **SITES),
     "bym2": Case("bym2(g)", oracle.bym2, (0.9, 0.6), "cloglog", Binomial(6), (81, 2), structure=oracle.neighbours),  # noqa: E501
+    "related": Case("related(g)", oracle.related, (0.9,), "logit", Binomial(6), (90, 2), structure=oracle.trios),  # noqa: E501
     "t": non_normal("t", oracle.student, 1.2, 5.0),
     "skew": non_normal("skew", oracle.skew_normal, 1.2, 0.5),
     "mixture": non_normal("mixture", oracle.two_normals, 1.2, 0.3, 0.8),
@@ -50,6 +51,7 @@ CASES = {
     "negative errors": with_errors('errors(t | g, "exchangeable")', oracle.common_errors, -0.25),
     "serial errors": with_errors('(1 | g) + errors(t | g, "ar1")', oracle.serial_errors, 0.9, -0.4, effects=["g"], shape=(120, 4)),  # noqa: E501
     "ordered errors": with_errors('errors(t | g, "ar1")', oracle.serial_errors, 0.6, family=Ordered(), shape=(100, 5)),  # noqa: E501
+    "ordered related": Case("related(g)", oracle.related, (0.9,), "probit", Ordered(), (90, 6), structure=oracle.trios),  # noqa: E501
     "new, with a range": Case(f"cauchy{PLACE}", spatial(lambda h: 1 / (1 + h * h)), (0.9, 0.12), **SITES),  # noqa: E501
     "new, with a share too": Case(f"nugget{PLACE}", spatial(nugget), (1.0, 0.3, 0.6), shape=(90, 2), family=Binomial(12)),  # noqa: E501
 }

@@ -238,6 +238,19 @@ def bym2(data, sd, share):
     )
 
 
+def trios(data):
+    """From west to east, every third `g` is the child of the two before it."""
+    labels = pd.Series(data.groupby("g").east.mean().sort_values().index)
+    parents = {k: labels.shift(k).where(labels.index % 3 == 2) for k in (1, 2)}
+    return {"g": pd.DataFrame({"g": labels, "sire": parents[1], "dam": parents[2]})}
+
+
+def related(data, sd):
+    family, place = np.divmod(pd.Index(trios(data)["g"].g).get_indexer(data.g), 3)
+    within = np.array([[1, 0, 0.5], [0, 1, 0.5], [0.5, 0.5, 1]])[np.ix_(place, place)]
+    return sd**2 * within * np.equal.outer(family, family)
+
+
 def _standardised(distribution, sd):
     points = np.sinh(np.linspace(-6, 6, 601))
     weights = distribution.pdf(points) * np.hypot(1, points)

@@ -129,7 +129,9 @@ def test_beside_a_household_intercept():
     )
     assert away < min(0.05, fit.info.integration_error)
     variances, found = fit.parameters[2:] ** 2, limen.icc(fit).heritability
-    assert found[0] == pytest.approx(variances[0] / (1 + variances.sum())) and found[2:].isna().all()
+    assert (
+        found[0] == pytest.approx(variances[0] / (1 + variances.sum())) and found[2:].isna().all()
+    )
 
 
 def test_a_tree_matches_pruning_and_its_matrix_in_other_units():
@@ -223,3 +225,18 @@ def test_one_large_pedigree_recovers_the_truth_and_is_no_set_of_clusters():
     assert (abs(fit.parameters - [-1, 0.8, 1]) < 3 * fit.std_errors).all()
     with pytest.raises(limen.LimenError, match="cluster"):
         limen.fit(FORMULA, data, vcov="robust", **options)
+
+
+def test_a_singular_genomic_matrix_predicts_those_without_data():
+    rng = np.random.default_rng(0)
+    markers = rng.normal(size=(240, 60)) / 60**0.5
+    matrix = labelled(markers @ markers.T)
+    y = rng.binomial(5, special.ndtr(markers @ rng.normal(size=60)))
+    data, options = pd.DataFrame({"id": matrix.index, "y": y})[40:], {"structure": {"id": matrix}}
+    formula = "cbind(y, 5 - y) ~ related(id)"
+    fit, other = (limen.fit(formula, data, solver=own, **options) for own in ("auto", "sparse"))
+    np.testing.assert_allclose(other.parameters, fit.parameters, atol=5e-3)
+    values = fit.random_effects.set_index("level").estimate[matrix.index].to_numpy()
+    effects = np.linalg.lstsq(markers[40:], values[40:])[0]
+    np.testing.assert_allclose(values, markers @ effects, atol=1e-4)
+    assert np.corrcoef(values[:40], y[:40])[0, 1] > 0.7

@@ -14,7 +14,8 @@ from limen.terms.process import Process
 from limen.terms.structured import Structured
 
 for module in (
-    "spatial.matern", "relatives.related",
+    "spatial.matern",
+    "relatives.related",
     "spatial.areal",
     "correlated_errors",
 ):  # a kind registers itself on import

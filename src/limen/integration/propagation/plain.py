@@ -49,14 +49,17 @@ class Propagation(Integrator):
         dense = solver == "dense" or (solver == "auto" and spatial)
         blocks = independent_blocks(self.sites) if dense else []
         pairs = sum(index.size * index.shape[1] for index in blocks)
-        most = max(LARGEST_DENSE_FIELD**2, _DENSE_PARTNERS * len(self.sites))
+        # A relationship matrix has a prior that is as dense as its largest family.
+        kin = [(t, term) for t, term in enumerate(problem.terms) if term.inherited]
+        widths = [term.parents(problem.nodes(t).rows).shape[1] for t, term in kin]
+        most = max(LARGEST_DENSE_FIELD**2, max([_DENSE_PARTNERS, *widths]) * len(self.sites))
         self.solver: Solver
         if dense and (solver == "dense" or pairs <= most):
             self.solver = Dense(problem, self.sites, blocks)
         else:
             self.solver = Latent(problem, self.sites, solver)
         self.tolerance = _FINE_TOLERANCE if len(self.sites) <= _FEW_SITES else _TOLERANCE
-        self.relatives = any(term.inherited for term in problem.terms)  # see the pair expansion
+        self.relatives = bool(kin)  # see the pair expansion
         self.last: Sensitivity | None = None
         self.rough, self.polished = True, False
 
