@@ -35,7 +35,8 @@ class _Wide:
 
     def matrix(self, weight: Floats) -> Floats:
         at = self.column + self.shape[1] * np.arange(len(weight))[:, None]
-        return np.bincount(at.ravel(), weight.ravel(), math.prod(self.shape)).reshape(self.shape)
+        sums = np.bincount(at.ravel(), weight.ravel(), math.prod(self.shape))
+        return np.asarray(sums, float).reshape(self.shape)
 
     def gram(self, weight: Floats, precision: Floats) -> Floats:
         """A' diag(precision) A at the links, with its diagonal halved."""

@@ -95,7 +95,7 @@ def _invert(matrices: Floats) -> tuple[Floats, float]:
     """The inverses of positive definite matrices, and half the log of their determinants."""
     if len(matrices) > matrices.shape[1]:  # many small ones, for which a loop costs the most
         half_logdet = np.log(np.einsum("uii->ui", np.linalg.cholesky(matrices))).sum()
-        return np.linalg.inv(matrices), half_logdet
+        return np.asarray(np.linalg.inv(matrices), float), half_logdet
     half_logdet = 0.0
     for matrix in matrices:
         factor, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)

@@ -105,7 +105,7 @@ class Related(Structured):
         shift[further] = self.n_nodes + begins - again[begins]
         every = np.append(np.arange(self.n_nodes), again)
         codes = np.append(np.zeros(self.n_nodes, dtype=np.int64), copy + 1)
-        return Nodes(TermRows(codes, 1.0 * every[:, None]), member + shift[copy_of_row])
+        return Nodes(TermRows(codes, every[:, None].astype(float)), member + shift[copy_of_row])
 
     def parents(self, nodes: TermRows) -> Ints:
         member = nodes.values.astype(np.int64)

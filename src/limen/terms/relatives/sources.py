@@ -14,8 +14,8 @@ from scipy.sparse.csgraph import connected_components
 from limen._numerics.arrays import Floats, Ints, distinct, starts_of
 from limen.data.labels import Levels, read_labels, texts
 from limen.errors import DataError
-from limen.io import read_table
 from limen.terms.relatives.descent import Descent, families
+from limen.terms.structured import labelled_matrix, read_structure_table
 
 # Both are shares of a matrix's diagonal. The second is added to it, so that a singular matrix has
 # a factor, and is far too small to show in an estimate.
@@ -44,14 +44,14 @@ def read_relatives(name: str, source: Any) -> Relatives:
             raise DataError(f"The tree of {name!r} cannot be read: {error}") from None
         found = from_newick(name, text)
     else:
-        found = from_table(name, read_table(source))
+        found = from_table(name, read_structure_table(source))
     labels = read_labels(name, pd.Series(found.labels))  # in the order and type of a column's
     return found._replace(labels=labels.levels, member=found.member[distinct(labels.codes)[0]])
 
 
-def _texts(name: str, values: pd.Series | pd.Index) -> Levels:
+def _texts(name: str, values: pd.Series) -> Levels:
     """Labels as text, which is empty for a missing one."""
-    labels = read_labels(name, pd.Series(values))
+    labels = read_labels(name, values)
     return np.array([*texts(labels.levels), ""], dtype=object)[labels.codes]
 
 
@@ -64,12 +64,8 @@ def _require_distinct(labels: Levels, what: str) -> None:
 
 
 def from_table(name: str, table: pd.DataFrame) -> Relatives:
-    """A matrix has the same labels along both sides, in its index or its first column."""
-    for labelled in (table, table.set_index(table.columns[0]) if table.shape[1] else table):
-        if len(labelled) == labelled.shape[1]:
-            rows, columns = (_texts(name, side) for side in labelled.axes)
-            if 2 * len({*rows} & {*columns}) > len(rows):
-                return from_matrix(name, rows, columns, labelled)
+    if found := labelled_matrix(table, name):
+        return from_matrix(name, np.array(texts(found[0]), dtype=object), found[1])
     if table.shape[1] != 3 or not len(table):
         raise DataError(
             f"The structure of {name!r} has {len(table):,} rows and {table.shape[1]:,} columns. "
@@ -100,7 +96,7 @@ def from_pedigree(name: str, listed: Levels, sires: Levels, dams: Levels) -> Rel
     member = np.argsort(order)
     parents, generation = -np.sort(-np.append(member, -1)[parents[order]]), generation[order]
     variance, diagonal = np.ones((2, len(labels)))
-    descent = Descent(family[order], parents, 0.5 * (parents >= 0), variance)
+    descent = Descent(family[order], parents, np.where(parents < 0, 0.0, 0.5), variance)
     # A generation's Mendelian variances and inbreeding need only the earlier ones' (Quaas 1976).
     ends = starts_of(np.bincount(generation))[1:-1]
     for born in np.split(np.argsort(generation, kind="stable"), ends)[1:]:
@@ -131,16 +127,9 @@ def _generations(what: str, labels: Levels, parents: Ints) -> Ints:
     return generation
 
 
-def from_matrix(name: str, rows: Levels, columns: Levels, table: pd.DataFrame) -> Relatives:
+def from_matrix(name: str, labels: Levels, matrix: Floats) -> Relatives:
     """Each member is regressed on all the earlier ones of its family."""
     what = f"In the matrix of {name!r},"
-    _require_distinct(rows, f"{what} row")
-    _require_distinct(columns, f"{what} column")
-    if lone := sorted({*rows} - {*columns}):
-        raise DataError(f"{what} {lone[0]!r} has a row but no column. Label both sides alike.")
-    labels = np.sort(rows)
-    numbers = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
-    matrix = numbers[np.ix_(np.argsort(rows), np.argsort(columns))]
     _check_entries(what, labels, matrix)
     family = connected_components(matrix != 0, directed=False)[1].astype(np.int64)
     twin = (matrix == np.diag(matrix)) & (matrix == np.diag(matrix)[:, None])
@@ -167,8 +156,6 @@ def _check_entries(what: str, labels: Levels, matrix: Floats) -> None:
     def entry(i: int, j: int) -> str:
         return f"the entry for {labels[i]!r} and {labels[j]!r}"
 
-    for i, j in np.argwhere(~np.isfinite(matrix))[:1]:
-        raise DataError(f"{what} {entry(i, j)} is not a number. Fill in both triangles.")
     for i in np.flatnonzero(np.diag(matrix) <= 0)[:1]:
         raise DataError(f"{what} {entry(i, i)} is {matrix[i, i]:g}. A variance must be positive.")
     for i, j in np.argwhere(np.abs(matrix - matrix.T) > _ROUNDING * np.diag(matrix))[:1]:
@@ -220,9 +207,9 @@ def from_newick(name: str, text: str) -> Relatives:
     _require_distinct(labels, f"{what} tip")
     if (at := np.array([member[id(tip)] for tip in tips])).min() < 0:
         raise DataError(f"{what} {labels[at.argmin()]!r} is at the root. Give its branch a length.")
-    parent, variance, depth = map(np.array, zip(*lines, strict=True))
+    older, variance, depth = map(np.array, zip(*lines, strict=True))
     # The clades below the root are no sample of clusters, so a tree is one family.
-    regressions = parent[:, None], 1.0 * (parent[:, None] >= 0)
+    regressions = older[:, None], np.where(older[:, None] < 0, 0.0, 1.0)
     return Relatives(
-        labels, at, Descent(0 * parent, *regressions, variance), float(np.median(depth[at]))
+        labels, at, Descent(0 * older, *regressions, variance), float(np.median(depth[at]))
     )
