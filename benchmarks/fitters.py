@@ -43,7 +43,7 @@ def fit_gpboost(model, frame, link, intervals=False, **options):
     """It has no correlated slopes. A series is an exponential process within each cluster."""
     import gpboost
 
-    groups = [term.group for term in model.terms if term.kind not in ("ar1", "field")]
+    groups = [term.group for term in model.terms if term.group and term.kind != "ar1"]
     last = model.terms[-1]
     if groups:
         options["group_data"] = frame[groups].to_numpy()
@@ -54,6 +54,9 @@ def fit_gpboost(model, frame, link, intervals=False, **options):
         options["cluster_ids"] = frame[last.group].to_numpy()
     if coordinates := {"ar1": ["t"], "field": ["east", "north"]}.get(last.kind):
         options |= {"gp_coords": frame[coordinates].to_numpy(float), "cov_function": "exponential"}
+    if last.kind == "space-time":  # its nearest model, which is not separable; time comes first
+        options["gp_coords"] = frame[["t", "east", "north"]].to_numpy(float)
+        options |= {"cov_function": "matern_space_time", "cov_fct_shape": 0.5}
     fit = gpboost.GPModel(likelihood=f"bernoulli_{link}", **options)
     design = np.column_stack([np.ones(len(frame)), frame[list(model.covariates)]])
     fit.fit(y=frame["y"].to_numpy(float), X=design)
@@ -67,6 +70,8 @@ def fit_gpboost(model, frame, link, intervals=False, **options):
         mapped = np.sqrt(values)
         if coordinates:
             mapped[:, -1] = np.exp(-1 / values[:, -1]) if last.kind == "ar1" else values[:, -1]
+        if last.kind == "space-time":
+            mapped[:, -2:] = np.column_stack([values[:, -1], np.exp(-1 / values[:, -2])])
     return {
         "coefficients": coefficients.tolist(),
         "std_errors": std_errors.tolist(),

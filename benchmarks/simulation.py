@@ -18,6 +18,7 @@ SPELLING = {
     "independent slope": "(1 + x1 || {})",
     "ar1": "ar1(t | {})",
     "field": "exponential(east, north)",
+    "space-time": "exponential(east, north, time=t)",
 }
 
 
@@ -62,6 +63,10 @@ def sites(generator, count, size=1):
     return {"east": east, "north": north}
 
 
+def panel(generator, count, times):
+    return {**sites(generator, count, times), "t": np.tile(np.arange(times), count)}
+
+
 def field(generator, east, north, reach):
     """Unit variance and correlation exp(-distance / reach), in the unit square."""
     places, index = np.unique(east + 1j * north, return_inverse=True)
@@ -82,6 +87,12 @@ def draw(generator, term, columns):
     sd, *rest = term.truth
     if term.kind == "field":
         return sd * field(generator, columns["east"], columns["north"], *rest)
+    if term.kind == "space-time":
+        (reach, rho), places, t = rest, (columns["east"], columns["north"]), columns["t"]
+        z = [field(generator, *places, reach)]
+        for _ in range(t.max()):
+            z.append(rho * z[-1] + np.sqrt(1 - rho**2) * field(generator, *places, reach))
+        return sd * np.array(z)[t, np.arange(len(t))]
     group = columns[term.group]
     width = {"intercept": 1, "ar1": 1 + np.max(columns.get("t", 0))}.get(term.kind, 2)
     z = generator.normal(size=(width, group.max() + 1))
@@ -102,7 +113,9 @@ def simulate(model, layout, shape, link, seed, shuffle=False, cuts=(0.0,)):
     columns = layout(generator, *shape)
     n = len(next(iter(columns.values())))
     if shuffle:
-        rows = generator.permutation(n) if layout is sites else generator.integers(n, size=n)
+        rows = (
+            generator.permutation(n) if layout in (sites, panel) else generator.integers(n, size=n)
+        )
         columns = {name: values[rows] for name, values in columns.items()}
     liability = COEFFICIENTS[0] + ERRORS[link](generator, n)
     for name, coefficient in zip(model.covariates, COEFFICIENTS[1:], strict=False):

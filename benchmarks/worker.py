@@ -39,7 +39,7 @@ def main(folder):
     small, frame = pickle.loads((folder / "frames").read_bytes())
     warm = prepare(job, small)
     warm(**{"n": 20} if job["task"] and "n" in job["task"][1] else {})
-    if job["package"] == "limen" and job["model"].terms[0].kind == "field":
+    if job["package"] == "limen" and job["model"].terms[0].kind in ("field", "space-time"):
         fit_limen(job["model"], small, job["link"], solver="sparse")  # large fields' kernels
     work = prepare(job, frame)
     gc.collect()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import pandas as pd
-from simulation import Model, Term, clusters, crossed, nested, simulate, sites
+from simulation import Model, Term, clusters, crossed, nested, panel, simulate, sites
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,10 @@ WORKLOADS = {
     "large-field": Workload(
         "field at 20,000 sites", FIELD, sites, (20_000,),
         ("gpboost-vecchia",), (), {"gpboost-vecchia": 2},
+    ),
+    "space-time": Workload(
+        "field at 500 sites x 10 times", Model((Term("space-time", "", (1.0, 0.1, 0.7)),)),
+        panel, (500, 10), ("gpboost-vecchia",), (), {"gpboost-vecchia": 5},
     ),
 }
 # fmt: on

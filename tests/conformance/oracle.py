@@ -93,6 +93,7 @@ class Case:
         data = pd.DataFrame({"g": g, "t": t, "half": t // 2, "x": rng.normal(size=len(g))})
         data["time"] = t + 0.9 * rng.random(len(g))
         data["east"], data["north"] = rng.random((groups, 2))[g].T
+        data["year"] = t // 2 + g % 2
         data["item"] = rng.permutation(len(g)) % max(groups // 3, 2)
         data["partner"] = g // 2 * 2 + t % 2  # crossed with g in blocks of two by two
         if self.masses:
@@ -249,6 +250,10 @@ def related(data, sd):
     family, place = np.divmod(pd.Index(trios(data)["g"].g).get_indexer(data.g), 3)
     within = np.array([[1, 0, 0.5], [0, 1, 0.5], [0.5, 0.5, 1]])[np.ix_(place, place)]
     return sd**2 * within * np.equal.outer(family, family)
+
+
+def space_time(nu):
+    return lambda data, sd, range_, rho: matern(nu)(data, sd, range_) * rho ** apart(data, "year")
 
 
 def _standardised(distribution, sd):

@@ -183,9 +183,16 @@ def find_neighbours(reference: ReferenceSet) -> list[Neighbours]:
             nodes = term.nodes(rows)
             near = term.parents(nodes.rows)[:, 1 : 2 + _MOST_PAIRS // len(nodes)]
             first, slot = np.nonzero(near != np.arange(len(near))[:, None])
-            second = near[first, slot]
+            second, seen = near[first, slot], np.bincount(nodes.of_row, minlength=len(near)) > 0
+            if term.time:  # pairs at one time; a panel has nodes without rows too
+                times = nodes.rows.values[:, -1]
+                kept = (times[first] == times[second]) & seen[first] & seen[second]
+                first, second = first[kept], second[kept]
             distance = term.distance(nodes.rows[first], nodes.rows[second])
-            found.append(Neighbours(t, "distance", nodes.of_row, first, second, distance))
+            unit = np.cumsum(seen) - 1
+            found.append(
+                Neighbours(t, "distance", unit[nodes.of_row], unit[first], unit[second], distance)
+            )
     settled = found or any(map(_is_free, data.fit.model.terms))
     for counts in [] if settled else sorted(reference.counts, key=lambda each: -len(each.trials)):
         assert counts.term is not None

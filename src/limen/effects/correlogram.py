@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen._numerics.arrays import Floats, Ints, members, starts_of, sum_by
+from limen._numerics.arrays import Floats, Ints, distinct, members, starts_of, sum_by
 from limen.data.columns import read_column
 from limen.data.dates import days
 from limen.data.sample import UNKNOWN_GROUP
@@ -72,7 +72,8 @@ def correlogram(
     by : str or list of str, optional
         Pair rows only within the groups of these columns, and give each group's correlogram.
     time : str or array, optional
-        A column, or a value for each row, that sorts a grouping's pairs by lag.
+        A column, or a value for each row, that sorts a grouping's pairs by lag. A space-time field
+        then pairs rows at one place; otherwise it pairs rows at one time.
     bins : int or array, optional
         The number of bins (15), or their edges.
     target : {"population"}
@@ -108,7 +109,9 @@ def correlogram(
     ]
     classes = [pair_classes(fit, own, term, when, bins) for own, when in samples]
     if not any(classes):
-        raise LimenError("No two rows share a group at these distances, so there are no pairs.")
+        timed = any(own.time for own in fit.model.terms)
+        shared = ("time" if time is None else "place") if timed else "group"
+        raise LimenError(f"No two rows share a {shared} at these distances, so there are no pairs.")
     options = IntervalOptions.of(fit, conf_level, interval, n_boot, seed)
     paired = [k for k, found in enumerate(classes) if found]
     parts = [_part(fit, samples[k][0], classes[k]) for k in paired]
@@ -229,9 +232,15 @@ def pair_classes(
         own, span = model.terms[t], model.spans[t]
         if t not in chosen:
             continue
+        if own.time and times is not None:
+            sites = distinct(rows[t].codes, *rows[t].values[:, :-1].T)[1]
+            pairs = list_pairs(sample, sites, times[:, None])
+            classes += _binned(label, pairs, np.abs(times[pairs.first] - times[pairs.second]), bins)
+            continue
         if own.axes:
-            places = own.places(rows[t])
-            pairs = list_pairs(sample, rows[t].codes, rows[t].values if places is None else places)
+            places, codes = own.places(rows[t]), rows[t].codes
+            codes = distinct(codes, rows[t].values[:, -1])[1] if own.time else codes
+            pairs = list_pairs(sample, codes, rows[t].values if places is None else places)
             distance = own.distance(rows[t][pairs.first], rows[t][pairs.second])
             reach = own.reach(fit.parameters[span])
             classes += _binned(label, pairs, distance, bins, reach)

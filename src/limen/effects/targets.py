@@ -355,7 +355,7 @@ def _unseen_effects(
 def _is_rough(low: RowProbabilities, high: RowProbabilities, t: int) -> bool:
     """Whether a term's correlation falls off linearly over a short step, not quadratically."""
     term, values = low.fit.posterior.terms[t], low.fit.posterior.values[t]
-    step = np.nan_to_num(term.distance(low.rows.terms[t], high.rows.terms[t])).max()
+    step = np.nan_to_num(term.separation(low.rows.terms[t], high.rows.terms[t])).max()
     near, far = 1 - term.correlation(values, np.array([step, 2 * step]))
     return bool(far < 3 * near)
 

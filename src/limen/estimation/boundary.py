@@ -120,7 +120,7 @@ def _of_decay(
     if decay.edge(theta[j]) == theta[j]:
         like = ": it acts as a random intercept" if (value := decay.reported(theta[j])) > 0 else ""
         return f"In {label} the {kind} is on its boundary, {value:g}{like}."
-    near = working.correlation(theta, np.array([decay.unit]))[0][0]
+    near = working.correlation(theta, np.array([decay.typical_separation]))[0][0]
     if 0.1 < near < 0.9 and len(working.decay) > 1:
         return f"The data do not identify the {kind} of {label}."
     how = "almost perfectly correlated" if near > 0.5 else "almost uncorrelated"

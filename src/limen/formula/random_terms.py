@@ -215,9 +215,11 @@ def _process(call: Node) -> RandomPart:
     axes = [_axis(arg, by_level, syntax.role == "slot") for arg in written]
     allowed = dict(syntax.options)
     settings = {name: values[0] for name, values in allowed.items()}
-    for option in (arg for arg in args if arg.kind == "keyword"):
+    options = [arg for arg in args if arg.kind == "keyword"]
+    times = [_axis(o.args[0], False, False) for o in options if syntax.timed and o.value == "time"]
+    for option in (o for o in options if not (times and o.value == "time")):
         if (name := option.value) not in allowed:
-            hint = suggestion(name, allowed) if allowed else ""
+            hint = suggestion(name, [*allowed, *["time"] * syntax.timed]) if allowed else ""
             raise option.error(f"{kind}() has no option {name!r}. {hint}")
         value = settings[name] = option.args[0].literal()
         if not any(value == own and type(value) is type(own) for own in allowed[name]):
@@ -235,6 +237,12 @@ def _process(call: Node) -> RandomPart:
         raise call.error(f"{kind}() takes one to three coordinates, as in {kind}(x, y).")
     if settings.get("lonlat") and len(axes) != 2:
         raise call.error("lonlat=True takes two coordinates: longitude, then latitude.")
+    if times:
+        if times[1:] or not any(columns_used(times[0], "number")):
+            raise call.error(f"time= takes one column, as in {kind}(x, y, time=year).")
+        if len(axes) > 2:
+            raise call.error(f"With time=, {kind}() takes one or two coordinates.")
+        axes, settings["time"] = axes + times, True
     if len({axis.text for axis in axes}) < len(axes):
         raise call.error("A coordinate is given twice.")
     names = tuple(group_column(factor).value for factor in groups[0])

@@ -85,7 +85,12 @@ def _far(term: Term, values: Floats, nodes: TermRows, rows: TermRows) -> int:
     known, new = (x.values if (at := term.places(x)) is None else at for x in (nodes, rows))
     low, high = known.min(axis=0), known.max(axis=0)
     distance = np.linalg.norm(new - new.clip(low, high), axis=1)
-    outside = distance[distance > _MARGIN * np.linalg.norm(high - low)]
+    beyond = distance > _MARGIN * np.linalg.norm(high - low)
+    if term.time:
+        times, when = nodes.values[:, -1], rows.values[:, -1]
+        lag = np.abs(when - when.clip(times.min(), times.max()))
+        distance, beyond = distance + 1j * lag, beyond | (lag > _MARGIN * np.ptp(times))
+    outside = distance[beyond]
     correlation = term.correlation(np.abs(values), outside)  # a negative rho fades alike
     return int((correlation < _FAR).sum()) if values[0] else 0
 

@@ -76,6 +76,8 @@ def correlogram(
         label = "Distance" + " in km" * own.lonlat
         if own.over != "place":
             label = lag if not own.axes else f"Lag in {own.axes[0]}"
+        elif own.time:
+            label = f"{label}, in the same {own.time}" if time is None else f"{lag}, at one place"
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=not (x % 1).any(), steps=[1, 2, 5, 10]))
     else:
         label = "What the two outcomes share"

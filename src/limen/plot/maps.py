@@ -57,8 +57,8 @@ def map(
     term : str, optional
         The field or `bym2` term; by default, the first.
     at : dict, optional
-        Values of the predictors, of a third coordinate, and of the group of a field that has
-        copies. By default they are typical values, and the group of the first row.
+        Values of the predictors, of a third coordinate, of a field's time, and of the group of a
+        field that has copies. By default: typical values, the last time and the first row's group.
     category, cumulative : optional
         For an ordered outcome, the category to map, or if `cumulative` the chance of being above
         it. By default, that of being above the category that divides the population most evenly.
@@ -109,7 +109,8 @@ def map(
     field, data = fields[label], fit.require_design().data
     if not set(names := list(field.axes)) <= set(data):
         raise LimenError(f"A map needs plain columns as coordinates; {label} has an expression.")
-    usual = {name: data[name].median() for name in names[2:]}
+    usual = {names.pop(): data[field.time].max()} if field.time else {}
+    usual |= {name: data[name].median() for name in names[2:]}
     at = {**usual, **{name: data[name].iloc[0] for name in field.spec.group}, **(at or {})}
     for name in field.spec.group:
         data = data[data[name].astype(str) == str(at[name])]

@@ -59,7 +59,7 @@ class Latents:
 
     def _places(self) -> Floats | None:
         for t, term in enumerate(self.terms):
-            if (places := term.places(self.nodes[t])) is not None:
+            if (places := term.layout(self.nodes[t])) is not None:
                 coordinates = np.full((self.size, places.shape[1]), np.nan)
                 coordinates[self.span(t)] = places
                 return coordinates

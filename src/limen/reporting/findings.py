@@ -101,6 +101,7 @@ def _dependence(found: Analyses) -> list[Block]:
             same = ":".join(term.spec.group) or "series"
             same += f" and are {term.typical_lag:g} apart in {term.axes[0]}" if term.axes else ""
             same += ", for the average pair" * (len(term.parameters) > 1)
+        same += f" and {term.time}" if term.time else ""
         value, low, high = (
             words.decimal(x, places=2) for x in (row.estimate, row.conf_low, row.conf_high)
         )

@@ -166,8 +166,9 @@ def _maps(fit: Fit, labels: bool) -> list[Block]:
         held = _held(fit, list(term.axes), {})
         first = [f"{g} = {fit.require_design().data[g].iloc[0]}" for g in term.spec.group]
         held += f" For {listing(first)}." if first else ""
-        held += " At the median of the third coordinate." * (len(term.axes) > 2)
-        size = np.ptp(rows.values, axis=0)
+        size = np.ptp(rows.values, axis=0)[: -1 if term.time else None]
+        held += " At the median of the third coordinate." * (len(size) > 2)
+        held += f" At the last {term.time}." if term.time else ""
         flat = 5 * (len(size) > 1 and size[0] > 2.5 * size[1])
         for show, caption in (
             ("probability", f"Given the data at the {'marked ' * labels}sites. {held}"),

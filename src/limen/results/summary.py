@@ -180,7 +180,7 @@ def _which_pair(term: Term) -> str:
     if term.is_error:
         average = ", average pair" * (len(term.parameters) > 1)
         return f", at lag {term.typical_lag:g}" if term.axes else average
-    return ", at distance 0" * bool(term.axes)
+    return ", at distance 0" * bool(term.axes) + " and lag 0" * bool(term.time)
 
 
 def _probabilities(fit: Fit, population: Any, typical: Any) -> Section:

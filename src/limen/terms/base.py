@@ -62,6 +62,7 @@ class Syntax(NamedTuple):
 
     role: Role = "coordinate"  # of the columns before the bar
     options: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # each with its values, the default first
+    timed: bool = False  # whether it takes `time=`, which becomes its last axis
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,11 @@ class Term(ABC):
     def axes(self) -> tuple[str, ...]:
         """The time or coordinates along which its correlation decays."""
         return ()
+
+    @property
+    def time(self) -> str | None:
+        """The last of its `axes`, if it is a field that changes over time."""
+        return self.axes[-1] if self.spec.option("time") else None
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -252,15 +258,19 @@ class Term(ABC):
         root = self.root(values)
         shared = np.einsum("...b,...b->...", self.design(rows) @ root, self.design(others) @ root)
         together = (rows.codes == others.codes) & (rows.codes != UNKNOWN_GROUP)
-        correlation = self.correlation(values, self.distance(rows, others))
+        correlation = self.correlation(values, self.separation(rows, others))
         return np.where(together, shared * correlation, 0.0)
 
     def distance(self, rows: TermRows, others: TermRows) -> Floats:
         """The lag or distance between rows, whatever their groups."""
         return np.zeros(np.broadcast_shapes(rows.codes.shape, others.codes.shape))
 
+    def separation(self, rows: TermRows, others: TermRows) -> Floats:
+        """The `distance`. A field with a `time` adds the lag, as an imaginary part."""
+        return self.distance(rows, others)
+
     def correlation(self, values: Floats, distance: Floats) -> Floats:
-        """The process's correlation at a distance, within one group."""
+        """The process's correlation at a `separation`, within one group."""
         return np.ones_like(distance)
 
     def nearest_lags(self, values: Floats, distance: Floats) -> Floats:
@@ -288,6 +298,10 @@ class Term(ABC):
     def places(self, nodes: TermRows) -> Floats | None:
         """Cartesian coordinates, for a term that lives in space."""
         return None
+
+    def layout(self, nodes: TermRows) -> Floats | None:
+        """Cartesian coordinates in which each node is near its `parents`."""
+        return self.places(nodes)
 
     def parents(self, nodes: TermRows) -> Ints:
         """Each node, followed by the earlier nodes that it is regressed on.

@@ -32,6 +32,11 @@ class DecayParameter(ABC):
     unit: float  # a typical lag or distance
 
     @property
+    def typical_separation(self) -> complex:
+        """The `unit`, as the term's correlation takes it."""
+        return self.unit
+
+    @property
     @abstractmethod
     def starts(self) -> tuple[float, ...]:
         """Values to start from: the likeliest first, the most like a random intercept last."""

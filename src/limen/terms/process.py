@@ -76,6 +76,17 @@ class Process(Term):
         unit = [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
         return EARTH_RADIUS_KM * np.stack(unit, axis=-1)
 
+    def _searched(self, nodes: TermRows, rows: TermRows) -> Floats:
+        """The rows' coordinates in the metric that orders the nodes and finds neighbours."""
+        return self._cartesian(rows)
+
+    def _neighbour_count(self, nodes: TermRows) -> int:
+        most = _SMALL_FIELD_NEIGHBOURS if len(nodes.codes) <= _SMALL_FIELD else _NEIGHBOURS
+        return max(min(int(np.bincount(nodes.codes).max()), most), 1)
+
+    def _earlier(self, nodes: TermRows, count: int) -> Ints:
+        return earlier_neighbours(self._searched(nodes, nodes), nodes.codes, count)
+
     def distance(self, rows: TermRows, others: TermRows) -> Floats:
         return _between(self._cartesian(rows), self._cartesian(others))
 
@@ -85,7 +96,7 @@ class Process(Term):
 
     def nodes(self, rows: TermRows) -> Nodes:
         first, of_row = distinct(rows.codes, *rows.values.T)
-        order = maximin_order(self._cartesian(rows[first]), rows.codes[first])
+        order = maximin_order(self._searched(rows[first], rows[first]), rows.codes[first])
         return Nodes(rows[first[order]], np.argsort(order)[of_row])
 
     def decay(self, nodes: TermRows) -> tuple[DecayParameter, ...]:
@@ -101,12 +112,12 @@ class Process(Term):
         )
 
     def parents(self, nodes: TermRows) -> Ints:
-        earlier = earlier_neighbours(self._cartesian(nodes), nodes.codes, _neighbour_count(nodes))
+        earlier = self._earlier(nodes, self._neighbour_count(nodes))
         own = np.arange(len(earlier))[:, None]
         return np.hstack([own, np.where(earlier < 0, own, earlier)])
 
     def approximation(self, nodes: TermRows) -> str | None:
-        count = _neighbour_count(nodes)
+        count = self._neighbour_count(nodes)
         exact = np.bincount(nodes.codes).max() <= count + 1
         return None if exact else f"Vecchia approximation with {count} neighbours"
 
@@ -116,8 +127,9 @@ class Process(Term):
 
     def interpolate(self, values: Floats, nodes: TermRows, rows: TermRows) -> Interpolation:
         places, targets = self._cartesian(nodes), self._cartesian(rows)
-        count = min(_neighbour_count(nodes), _KRIGING_NEIGHBOURS)
-        near = nearest_neighbours(places, nodes.codes, targets, rows.codes, count)
+        count = min(self._neighbour_count(nodes), _KRIGING_NEIGHBOURS)
+        old, new = self._searched(nodes, nodes), self._searched(nodes, rows)
+        near = nearest_neighbours(old, nodes.codes, new, rows.codes, count)
         weight, residual = self.krige(values, np.nan_to_num(targets), places, near)
         known = near[:, 0] >= 0
         index = np.where(near < 0, np.maximum(near[:, :1], 0), near)
@@ -155,11 +167,6 @@ def innovation_weights(slopes: Floats, variance: Floats) -> Floats:
 
 def _between(here: Floats, there: Floats) -> Floats:
     return np.sqrt(sum((here[..., a] - there[..., a]) ** 2 for a in range(here.shape[-1])))
-
-
-def _neighbour_count(nodes: TermRows) -> int:
-    most = _SMALL_FIELD_NEIGHBOURS if len(nodes.codes) <= _SMALL_FIELD else _NEIGHBOURS
-    return max(min(int(np.bincount(nodes.codes).max()), most), 1)
 
 
 @dataclass(frozen=True)

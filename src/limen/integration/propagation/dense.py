@@ -68,7 +68,7 @@ class _Stack:
         self.whitened = [design[index] for design in sites.whitened]
         pairs = [(rows[index[:, :, None]], rows[index[:, None]]) for rows in sites.rows]
         self.together = [one.codes == other.codes for one, other in pairs]
-        self.distances = [t.distance(*pair) for t, pair in zip(problem.terms, pairs, strict=True)]
+        self.distances = [t.separation(*pair) for t, pair in zip(problem.terms, pairs, strict=True)]
         self._last: tuple[bytes, list[_Prior], Floats] | None = None
 
     def priors(self, theta: Floats) -> tuple[list[_Prior], Floats]:

@@ -7,6 +7,8 @@ from limen._numerics.lanes import WIDTH, Lanes, lane, maximum, minimum, splat, s
 from limen._numerics.special import exp
 
 NUGGET = 1e-10
+UNTIMED, BY_RANGE, BY_DURATION = 0, 1, 2  # whether points have a time, and then which derivative
+_SITE = 5 * WIDTH  # three coordinates, a presence and a time
 
 # (rate, a, b): the correlation is (1 + a t + b t^2) exp(-t) at t = rate * distance / range.
 Shape = tuple[float, float, float]
@@ -69,6 +71,8 @@ def _backward(work: Floats, x: int, k: int) -> None:
 def regress(
     shape: Shape,
     scale: float,
+    timed: int,
+    rate: float,
     targets: Floats,
     points: Floats,
     neighbours: Ints,
@@ -80,8 +84,9 @@ def regress(
 ) -> None:
     """Regress each target on its neighbours, with derivatives with respect to log range.
 
+    If `timed`, the last coordinate is a time, along which correlation decays at the `rate`.
     `work` starts as zeros and holds, in lanes: the correlations of the neighbours and the target,
-    which comes last; their derivatives; and for each of them three coordinates and a presence.
+    which comes last; their derivatives; and for each of them a `_SITE`.
     """
     (n, k), d = neighbours.shape, points.shape[1]
     slopes, sites = _row(k + 1), 2 * _row(k + 1)
@@ -91,17 +96,26 @@ def regress(
             row = min(first + w, n - 1)
             for i in range(k + 1):
                 point = item(neighbours, row * k + i) if i < k else 0
-                put(work, sites + 32 * i + 24 + w, point >= 0)
+                put(work, sites + _SITE * i + 24 + w, point >= 0)
                 for c in range(d if i < k and point >= 0 else 0):  # the target is the origin
                     offset = item(points, point * d + c) - item(targets, row * d + c)
-                    put(work, sites + 32 * i + WIDTH * c + w, scale * offset)
+                    if timed and c == d - 1:
+                        put(work, sites + _SITE * i + 32 + w, rate * offset)
+                    else:
+                        put(work, sites + _SITE * i + WIDTH * c + w, scale * offset)
         for i in range(k + 1):
-            at = sites + 32 * i
+            at = sites + _SITE * i
             x, y, z = load(work, at), load(work, at + 8), load(work, at + 16)
             for j in range(i):
-                to = sites + 32 * j
+                to = sites + _SITE * j
                 dx, dy, dz = x - load(work, to), y - load(work, to + 8), z - load(work, to + 16)
                 value, slope = _matern(shape, sqrt(dx * dx + dy * dy + dz * dz))
+                if timed:
+                    lag = load(work, at + 32) - load(work, to + 32)
+                    lag = maximum(lag, -lag)
+                    fading = exp(-minimum(lag, 1e3))
+                    value = value * fading
+                    slope = value * lag if timed == BY_DURATION else slope * fading
                 present = load(work, at + 24) * load(work, to + 24) > 0.0
                 store(work, _row(i) + WIDTH * j, where(present, value, 0.0))
                 store(work, slopes + _row(i) + WIDTH * j, where(present, slope, 0.0))
