@@ -39,6 +39,7 @@ nav:
       - From lme4 or Stata: lme4-and-stata.md
   - Use:
       - Formulas: formulas.md
+      - Smooth curves: smooths.md
       - Files and frames: files.md
       - Predictions and effects: effects.md
       - Ordered outcomes: ordered.md

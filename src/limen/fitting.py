@@ -12,7 +12,7 @@ from limen._numerics import progress as status
 from limen._numerics.arrays import nests_within
 from limen.data.sample import Sample
 from limen.errors import IdentificationError, LimenError, require_choice, warn
-from limen.estimation import maximum_likelihood
+from limen.estimation import maximum_likelihood, smoothness
 from limen.estimation.degrees_of_freedom import NORMAL
 from limen.estimation.few_clusters import adjust, adjusted_maximum
 from limen.estimation.identification import explain
@@ -63,7 +63,7 @@ def fit(
     Parameters
     ----------
     formula : str
-        Such as ``"y ~ x + (1 | id)"``, with `ar1`, `exponential` and `matern` terms too.
+        Such as ``"y ~ x + (1 | id)"``, with `s`, `ar1`, `exponential` and `matern` terms too.
         ``mvbind(a, b) ~ x`` fits several outcomes together.
     data : data frame or path
         pandas, polars or Arrow; or a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file.
@@ -192,19 +192,24 @@ def fit_design(
             f"series within groups, not {' and '.join(term.label for term in terms)}. Simplify "
             "the random terms, or leave them out and give cluster=."
         )
+    smoothness.require_waves(problem, curves := schema.curves)
     clusters = clusterings(problem, vcov == "robust") if vcov in ("robust", "sandwich") else []
     try:
-        found = maximum_likelihood.fit(problem, settings)
+        found = maximum_likelihood.fit(problem, settings, curves)
     except IdentificationError as error:
-        context = schema.formula, schema.coefficient_names, settings.penalty is not None
+        context = schema.formula, schema.coefficient_names, settings.prior_sd is not None
         raise explain(error, problem, *context, design.kept) from None
-    df = NORMAL
+    df, maximum = NORMAL, found
     if vcov == "adjusted" and problem.random:
         root, df = adjust(found, adjusted := adjusted_maximum(found.normal or found))
         found = replace(found, root=root, adjusted=adjusted)
     elif clusters:
         root, df = sandwich(found, clusters, corrected=vcov == "robust")
         found = replace(found, root=root)
+    smooths = smoothness.describe(maximum, curves, found.root, df) if curves else ()
+    if curves:
+        settings = replace(settings, penalty=found.objective.penalty)
+        found = replace(found, root=smoothness.widen(maximum, curves, found.root))
 
     family.check(sample.rows.fixed, found.problem.reported(found.theta), schema.coefficient_names)
     problem, enclosing = found.problem, enclosing_terms(terms, sample)
@@ -215,10 +220,16 @@ def fit_design(
         converged=found.converged,
         method=found.integrator.description,
         integration_error=found.error,
-        notes=(*_aliasing(model, sample), *found.notes, *_inexact(found.error)),
+        notes=(
+            *_aliasing(model, sample),
+            *found.notes,
+            *_inexact(found.error),
+            *smoothness.notes(curves, smooths),
+        ),
         dropped=dict(design.dropped),
         n_dropped=design.n_input - len(design.kept),
-        penalty=settings.penalty.sd if settings.penalty else None,
+        penalty=settings.prior_sd,
+        smooths=smooths,
         vcov=vcov,
         scale_gradient=scale_gradient(found),
         options=(options or {}) | ({} if problem.link is link else {"link": link.name}),

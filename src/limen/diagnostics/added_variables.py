@@ -45,6 +45,8 @@ def check_independence(fit: Fit) -> CheckResult:
         spreads = np.array([[np.var(x - m), np.var(m)] for x, m in zip(centred, rows, strict=True)])
         means = rows.T
         varies = np.flatnonzero(len(fixed) * spreads.reshape(-1, 2).min(axis=1) > least)
+        for curve in model.schema.curves:  # its line stands for it
+            varies = np.setdiff1d(varies, curve.columns[1:])
         if fit.lagged_outcome:  # its mean is the outcome's, and would take the effect's place
             varies = varies[~fit.lagged_outcome.columns(sample)[varies]]
         kept = varies[new_columns(np.hstack([fixed, added]), means[:, varies])]

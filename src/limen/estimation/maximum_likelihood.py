@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +14,9 @@ from limen.estimation import boundary, mixture, vanishing_error
 from limen.estimation.estimate import REFINEMENTS, Estimate, find_maximum
 from limen.estimation.identification import check_design, check_estimate, check_outcomes
 from limen.estimation.penalty import Objective, Penalty
+from limen.estimation.smoothness import check_overlap, choose_smoothness, first_penalty
 from limen.estimation.start import starting_values
+from limen.formula.smooths import Curve
 from limen.integration.choice import METHODS, SOLVERS, choose_integrator
 from limen.integration.problem import Problem
 from limen.integration.quadrature.normal_mixture import MixtureQuadrature
@@ -31,15 +35,22 @@ class Settings:
         require_choice("method", self.method, METHODS)
         require_choice("solver", self.solver, SOLVERS)
 
+    @property
+    def prior_sd(self) -> float | None:
+        """That of the weak prior, if there is one."""
+        return self.penalty.sd if self.penalty and self.penalty.sd < math.inf else None
+
     def objective(self, problem: Problem) -> Objective:
         if any(term.replaces_error for term in problem.terms):  # it has one method
             return Objective(choose_integrator(problem), None)
         return Objective(choose_integrator(problem, self.method, self.solver), self.penalty)
 
 
-def fit(problem: Problem, settings: Settings) -> Estimate:
+def fit(problem: Problem, settings: Settings, curves: Sequence[Curve] = ()) -> Estimate:
     """Check that the data identify the model, and find its highest maximum."""
     check_design(problem)
+    if curves:
+        settings = replace(settings, penalty=first_penalty(problem, curves, settings.penalty))
     normal = problem.with_terms(with_distribution(problem.terms, "normal"))
     start = starting_values(normal, settings.penalty)
     series = vanishing_error.series_at_risk(normal, settings.penalty)
@@ -49,8 +60,16 @@ def fit(problem: Problem, settings: Settings) -> Estimate:
         found = find_maximum(settings.objective(normal), start)
     else:
         found = vanishing_error.highest_maximum(settings.objective(normal), series, start)
+    if curves:
+
+        def again(penalty: Penalty, near: Floats) -> Estimate:
+            return refit(replace(settings, penalty=penalty).objective(normal), near)
+
+        found = choose_smoothness(found, curves, again)
+        if not settings.prior_sd:
+            check_overlap(found, curves)
     check_estimate(
-        found.problem, found.theta, found.root if found.converged else None, bool(settings.penalty)
+        found.problem, found.theta, found.root if found.converged else None, bool(settings.prior_sd)
     )
     if isinstance(integrator, MixtureQuadrature):
         found = mixture.highest_maximum(integrator, found)

@@ -1,9 +1,9 @@
-"""A weak normal prior on the coefficients, for separated data (Gelman et al. 2008)."""
+"""Normal priors on coefficients: weak for separated data (Gelman et al. 2008), or for smooths."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -19,17 +19,26 @@ _LOGIT_SD = 2.5  # the scale that Gelman et al. recommend
 
 @dataclass(frozen=True)
 class Penalty:
-    """The entries of `effects @ coefficients` are independent, with standard deviation `sd`."""
+    """The entries of `effects @ coefficients` are independent, with standard deviation `sd`.
+
+    It is infinite if there are only smooths, which add `precisions` for the first coefficients.
+    """
 
     sd: float
     effects: Floats
+    precisions: Floats = field(default_factory=lambda: np.empty(0))
+
+    def roughness(self, basis: Floats) -> Floats:
+        """The smooths' part of the precision, for the coefficients `basis @ theta`."""
+        own = basis[: len(self.precisions)]
+        return own.T * self.precisions @ own
 
     def with_columns(self, columns: Floats, copies: Floats) -> Penalty:
         """The prior for a design that has these columns too, each a variable of its own."""
         (k, p), added = self.effects.shape, columns.shape[1]
         effects = np.pad(self.effects, (0, added))
         effects[k:, p:] = np.diag([typical_change(column, copies) for column in columns.T])
-        return Penalty(self.sd, effects)
+        return Penalty(self.sd, effects, self.precisions)
 
 
 def prior_sd(penalty: object, link: Link) -> float | None:
@@ -56,8 +65,9 @@ class Objective:
     @cached_property
     def _precision(self) -> Floats:
         assert self.penalty is not None
-        scaled = self.penalty.effects @ self.integrator.problem.fixed.basis / self.penalty.sd
-        return scaled.T @ scaled
+        basis = self.integrator.problem.fixed.basis
+        scaled = self.penalty.effects @ basis / self.penalty.sd
+        return scaled.T @ scaled + self.penalty.roughness(basis)
 
     def prior(self, theta: Floats) -> Evaluation:
         hessian = np.zeros((len(theta),) * 2)

@@ -116,6 +116,8 @@ def sandwich(
         if corrected:  # a difference of few squares can be far too low
             size, axes = np.linalg.eigh(_LEAST_SHARE * both - middle)
             middle = middle + axes * size.clip(0.0) @ axes.T
+    if penalty := estimate.objective.penalty:  # a smooth's prior stands for its bias (Nychka 1988)
+        middle = middle + root[:p].T @ penalty.roughness(problem.fixed.basis) @ root[:p]
     size, axes = np.linalg.eigh(middle + unknown * (identity - turn.T @ turn))
     size = np.sqrt(np.where(size > 1e-13 * size.max(initial=0.0), size, 0.0)).clip(_THIN)
     most = float(min(way.degrees_of_freedom for way in ways))

@@ -40,7 +40,9 @@ def series_at_risk(problem: Problem, penalty: Penalty | None) -> int | None:
     series = [t for t, term in enumerate(problem.terms) if not term.independent_nodes]
     if len(series) != 1 or not problem.terms[series[0]].markov:
         return None
-    if sample.rows.offset.any() or (penalty and penalty.effects.any()):
+    if sample.rows.offset.any() or (
+        penalty and (penalty.effects.any() or penalty.precisions.any())
+    ):
         return None
     single = len(problem.nodes(series[0])) == len(sample) and (sample.weighted_trials == 1).all()
     return series[0] if single else None

@@ -29,6 +29,7 @@ from limen.formula.factors import (
     subject,
 )
 from limen.formula.limits import require_room
+from limen.formula.smooths import smooth_basis
 from limen.formula.syntax import COMPARISONS, NAMED_NUMBERS, Node
 from limen.formula.transforms import TRANSFORMS, Basis, transform
 
@@ -86,7 +87,6 @@ JUMPS = {
     "cut",
 }
 _INSTEAD = {
-    "s": "For a smooth curve, write ns(x, df=4).",
     "lag": "Make the lagged value a column of the data.",
     "nominal": "It is a term of its own, for an ordered response: ordered(y) ~ x + nominal(z).",
     "ordered": "For R's contrasts of an ordered factor, write C(x, contr.poly).",
@@ -148,6 +148,8 @@ def columns_used(node: Node, use: Use, terms: Iterable[str] = ()) -> list[tuple[
         for option in node.options(TRANSFORMS[node.value][1]).values():
             option.literal()
         args = node.positional[:1]
+    elif node.calls("s"):
+        raise node.error("s() is a fixed term of its own. For a curve at each level: s(x, by=f).")
     elif node.calls(*terms):
         raise node.error(f"{node.value}() must stand alone, as a term of its own or the response.")
     elif node.kind == "call":
@@ -298,6 +300,10 @@ class Evaluator:
         if node.calls("as.numeric"):
             value = self._value(node.args[0])
             return self._level_numbers(node, value) if isinstance(value, Labels) else value
+        if node.calls("s"):
+            by = self.predictor(node.keywords["by"]) if "by" in node.keywords else None
+            x, states = self.numbers(node.positional[0]), self.learned.transforms
+            return smooth_basis(node, x, by, states, self.training, self.copies)
         if node.calls(*TRANSFORMS):
             learned = None if self.training else self.learned.transforms[node.text]
             with np.errstate(all="ignore"):

@@ -30,6 +30,7 @@ from limen.formula.random_terms import (
 )
 from limen.formula.response import RESPONSE_CALLS, response_parts
 from limen.formula.several import implicit_errors, listed_outcomes
+from limen.formula.smooths import smooth_arguments
 from limen.formula.syntax import Node, parse_tree, spell_column
 from limen.terms.base import Role as TermRole
 
@@ -68,6 +69,11 @@ class Formula:
         """The grouping columns whose values serve only as labels, so must be read as text."""
         groups = {m.node.value for m in self.mentions if m.role == "group"}
         return tuple(name for name, use in self.uses().items() if use == "label" and name in groups)
+
+    @property
+    def smooths(self) -> tuple[Node, ...]:
+        """The fixed terms that are penalised splines."""
+        return tuple(term[0] for term in self.fixed if term and term[0].calls("s"))
 
     def uses(self, *, response: bool = True) -> dict[str, Use]:
         """The most demanding use of each column."""
@@ -198,7 +204,12 @@ def _parse(tree: Node) -> Formula:
 
     parts, use = response_parts(response)
     mentions = _mentions(parts, "response", use)
-    mentions += _mentions([factor for term in terms for factor in term], "fixed", "any")
+    for term in terms:
+        if len(term) == 1 and term[0].calls("s") and term not in freed:
+            x, *by = smooth_arguments(term[0])
+            mentions += _mentions([x], "fixed", "number") + _mentions(by, "fixed", "any")
+        else:
+            mentions += _mentions(list(term), "fixed", "any")
     mentions += _mentions(offsets, "offset", "number")
     for part in random:
         values = [factor for term in part.values for factor in term]

@@ -27,6 +27,7 @@ from limen.formula.parse import Formula, Role
 from limen.formula.random_terms import Groups, RandomPart, group_column
 from limen.formula.response import outcome_name
 from limen.formula.several import stack_rows
+from limen.formula.smooths import Curve, find_curves
 from limen.io.request import Form
 
 _NOMINAL = "nominal()"  # under which the number of its columns is learnt
@@ -139,6 +140,25 @@ class Schema:
                 f"{what} is for one outcome, and the model has {len(names)}. Choose one, as in "
                 f"fit.outcome({names[0]!r})."
             )
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        """Those of the smooths: one each, or one for each level of `by`."""
+        if self.parsed.smooths and self.outcomes:
+            return tuple(
+                replace(curve, name=f"{name}:{curve.name}", columns=curve.columns + block.start)
+                for name, own, block in zip(
+                    self.outcome_names, self.outcomes, self.blocks, strict=True
+                )
+                for curve in own.curves
+            )
+        known = self.learned.levels, self.learned.transforms, self.coefficient_names
+        return tuple(curve for call in self.parsed.smooths for curve in find_curves(call, *known))
+
+    @property
+    def basis_columns(self) -> list[int]:
+        """The coefficients of the smooths, which mean nothing singly."""
+        return [j for curve in self.curves for j in curve.columns.tolist()]
 
     def family(self, link: Link) -> Family:
         """The family that the response asks for."""

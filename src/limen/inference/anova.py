@@ -26,7 +26,8 @@ def anova(fit: Fit, *, adjust: str | None = None) -> pd.DataFrame:
     A term is tested given all the others, except the interactions that contain it (Nelder
     1977). So the tests do not depend on contrasts, reference levels or the terms' order.
     They need no data. A `nominal` term is tested at all thresholds at once. To test a random
-    term, or a nominal effect against a common one, use `compare`.
+    term, or a nominal effect against a common one, use `compare`. Each curve of a smooth has Wood's
+    (2013) test that it is flat, with a fractional `df_num`.
 
     Parameters
     ----------
@@ -79,6 +80,9 @@ def _tests(fit: Fit) -> pd.DataFrame:
         if not term:
             continue
         name = ":".join(node.name for node in term)
+        if term[0] in schema.parsed.smooths:
+            rows += fit.smooths[[c.term == name for c in schema.curves]].to_dict("records")
+            continue
         dropped, higher = np.array([[own <= other, own < other] for other in sets]).T
         wider, narrower = (_constraints(fit, d[owner]) for d in (dropped, higher))
         count = len(wider) - len(narrower)

@@ -160,6 +160,8 @@ def _added_coefficients(small: Fit, large: Fit) -> Floats:
 
 
 def _obstacle(fit: Fit) -> str | None:
+    if fit.info.smooths:
+        return "a smooth is penalised, so use anova or aic"
     if fit.info.imported or fit.info.penalty or not fit.converged:
         return "a fit is not at the likelihood's maximum"
     if fit.info.options.get("weight_type") == "sampling":
@@ -203,7 +205,7 @@ class Nesting:
 
 def nesting(small: Fit, large: Fit) -> Nesting | None:
     """How `large` extends `small`, or None if it does not."""
-    added = large.n_parameters - small.n_parameters
+    added = math.ceil(large.n_parameters - small.n_parameters)
     if small.model.mixing != large.model.mixing:
         return None
     if added < 1 or not _same_link(small, large) or not _spans(small, large):

@@ -79,7 +79,7 @@ def confint(
 def _choose(fit: Fit, parameters: Any) -> list[int]:
     model, names = fit.model, fit.model.names
     if parameters is None:
-        return list(range(len(names)))
+        return sorted(set(range(len(names))) - set(model.schema.basis_columns))
     chosen = []
     for name in parameters if pd.api.types.is_list_like(parameters) else [parameters]:
         spans = [s for t, s in zip(model.terms, model.spans, strict=True) if t.label == name]

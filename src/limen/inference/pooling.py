@@ -104,7 +104,8 @@ def _tables(results: Any) -> list[pd.DataFrame]:
         if len(kinds) > 1:
             raise LimenError("These fits differ in link, response or random terms. Fit one model.")
         own = (coefficient_table(f.model, f.parameters, f.std_errors, f.dfs) for f in results)
-        return [with_scale(table, "identity") for table in own]
+        shown = (t.drop(f.model.schema.basis_columns) for t, f in zip(own, results, strict=True))
+        return [with_scale(table.reset_index(drop=True), "identity") for table in shown]
     for k, each in enumerate(results, 1):
         if not isinstance(each, pd.DataFrame) or not {"estimate", "std_error"} <= set(each):
             raise LimenError(

@@ -73,6 +73,11 @@ def _estimation(fit: Fit) -> list[str]:
         sentences = [
             f"It was fitted with limen {__version__}, by likelihood penalised with {prior}."
         ]
+    if info.smooths:
+        sentences.append(
+            f"Natural cubic splines, {listing(own.name for own in info.smooths)}, were penalised "
+            "for roughness, with their smoothness chosen by marginal likelihood."
+        )
     if mixed:
         sentences.append(f"The likelihood was integrated by {fit.method}.")
     if mixed and math.isfinite(fit.integration_error):

@@ -28,6 +28,7 @@ from limen.estimation.limits import (
     widened_parameters,
 )
 from limen.estimation.maximum_likelihood import Settings, restore
+from limen.estimation.smoothness import Smooth
 from limen.estimation.vague_scale import scale_free_tests
 from limen.formula import Design, Rows
 from limen.integration.clusters import rescaled
@@ -64,6 +65,7 @@ class Info:
     imported: bool = False  # whether the estimates were given, and so may not be a maximum
     clustering: str = ""  # what a sandwich takes to be independent
     scale_gradient: tuple[float, ...] = ()  # of the log of the liability's sd, if that is vague
+    smooths: tuple[Smooth, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Fit:
     thresholds : DataFrame
         Those of an ordered outcome, laid out like `coefficients`. Under `mvbind` both tables begin
         with the `outcome`.
+    smooths : DataFrame
+        For each curve of an `s()` term: `edf`, its effective degrees of freedom, and its test.
     link, distribution : str
     loglik, aic, bic : float
         The log-likelihood includes the binomial constants and no penalty.
@@ -142,11 +146,12 @@ class Fit:
     notes = property(lambda self: self.info.notes)
 
     @property
-    def n_parameters(self) -> int:
-        infinite = sum(
-            term.replaces_error for term in self.model.terms
-        )  # estimated, but not listed
-        return len(self.parameters) - len(self.model.aliased) + infinite
+    def n_parameters(self) -> float:
+        """A smooth counts for its effective degrees of freedom."""
+        infinite = sum(t.replaces_error for t in self.model.terms)  # estimated, but not listed
+        uncounted = {*self.model.aliased, *self.model.schema.basis_columns}
+        curves = sum(own.edf for own in self.info.smooths)
+        return len(self.parameters) - len(uncounted) + infinite + curves
 
     @property
     def aic(self) -> float:
@@ -196,8 +201,12 @@ class Fit:
         if self.outcomes:
             return tables.by_outcome({n: own.coefficients for n, own in self.outcomes.items()})
         table = self.coefficients_at(0.95)
-        k = self.model.family.n_thresholds
-        return table.iloc[k:].reset_index(drop=True) if k else table
+        hidden = [*range(self.model.family.n_thresholds), *self.model.schema.basis_columns]
+        return table.drop(index=hidden).reset_index(drop=True) if hidden else table
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        return tables.smooth_table(self.info.smooths)
 
     @property
     def thresholds(self) -> pd.DataFrame:
@@ -579,6 +588,9 @@ class OutcomeFit(Fit):
         if design:
             n_obs, n_dropped = count_observations(design.sample), design.n_input - len(design.kept)
             info = replace(info, n_obs=n_obs, n_dropped=n_dropped, dropped=design.dropped)
+        curves = joint.model.outcomes[k].schema.curves
+        smooths = zip(curves, info.smooths[k * len(curves) :], strict=False)
+        info = replace(info, smooths=tuple(replace(s, name=curve.name) for curve, s in smooths))
         method = f"one outcome of {joint.model.schema.response}"
         return cls(
             joint.model.outcomes[k],

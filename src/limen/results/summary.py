@@ -90,6 +90,10 @@ def number(value: float) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
 
 
+def _p_value(p: float) -> str:
+    return "<0.0001" if p < 1e-4 else "-" if math.isnan(p) else f"{p:.4f}"
+
+
 def estimates_section(title: str, table: pd.DataFrame, labels: list[str]) -> Section:
     """A table with estimates, standard errors, 95% intervals and perhaps p-values."""
     rows, show_df = [], "p_value" in table and np.isfinite(table.get("df", np.nan)).any()
@@ -98,7 +102,7 @@ def estimates_section(title: str, table: pd.DataFrame, labels: list[str]) -> Sec
         interval = "-" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
         cells = [number(row["estimate"]), number(row["std_error"]), interval]
         if (p := row.get("p_value")) is not None:
-            cells.append("<0.0001" if p < 1e-4 else "-" if math.isnan(p) else f"{p:.4f}")
+            cells.append(_p_value(p))
         if show_df:
             cells.append(
                 f"{df:.1f}" if (df := row["df"]) < 100 else f"{df:.0f}".replace("nan", "-")
@@ -123,6 +127,12 @@ def summarise(fit: Fit) -> Summary:
     labels = ["outcome", "term"] if fit.outcomes else ["term"]
     if len(coefficients := fit.coefficients):
         sections.append(estimates_section(f"Coefficients ({scale})", coefficients, labels))
+    if fit.info.smooths:
+        rows = [
+            [term, f"{edf:.2f}", f"{f:.2f}", f"{rank:.2f}", _p_value(p)]
+            for term, edf, f, rank, _, p in fit.smooths.itertuples(index=False)
+        ]
+        sections.append(Section("Smooths", ["term", "edf", "F", "test df", "p"], rows))
     if (ordered or fit.outcomes) and len(cuts := fit.thresholds.drop(columns="p_value")):
         sections.append(estimates_section("Thresholds", cuts, labels))
     sections += variance_sections(fit)
@@ -296,6 +306,7 @@ def as_dict(fit: Fit) -> dict[str, Any]:
         "clustering": info.clustering or None,
         **ordered,
         "coefficients": fit.coefficients.to_dict("records"),
+        **({"smooths": fit.smooths.to_dict("records")} if info.smooths else {}),
         "variance_components": fit.variance_components.to_dict("records"),
         **overview,
         "notes": list(fit.notes),

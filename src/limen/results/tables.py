@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import astuple
+
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc, fdtrc
 
 from limen._numerics.arrays import Floats
 from limen.data.labels import texts
 from limen.estimation.degrees_of_freedom import quantile, upper_tail
+from limen.estimation.smoothness import Smooth
 from limen.model.specification import Model
 from limen.posterior import Posterior
 
@@ -44,6 +48,14 @@ def by_outcome(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """The tables one under another, after a column that names each one's outcome."""
     filled = {name: table for name, table in tables.items() if len(table)} or tables
     return pd.concat(filled, names=["outcome"]).reset_index(0).reset_index(drop=True)
+
+
+def smooth_table(smooths: tuple[Smooth, ...]) -> pd.DataFrame:
+    """Each curve's effective degrees of freedom, and the F test that it is flat."""
+    names = ["term", "edf", "statistic", "df_num", "df"]
+    table = pd.DataFrame(map(astuple, smooths), columns=names)
+    f, rank, df = (table[name].to_numpy(float) for name in names[2:])
+    return table.assign(p_value=np.where(np.isinf(df), chdtrc(rank, f * rank), fdtrc(rank, df, f)))
 
 
 def variance_table(

@@ -93,6 +93,10 @@ def from_estimates(
             "lme4's binomial default or Stata's melogit, or link=\"probit\" for limen's default."
         )
     chosen, parsed = get_link(link), resolve_formula(formula)
+    for call in parsed.smooths:
+        raise call.error(
+            "A smooth's basis is limen's own, so it cannot be imported. Use limen.fit."
+        )
     named = weight_columns(weights, cluster_weights)
     table = read_table(data, columns=[*parsed.columns, *named], labels=parsed.label_columns)
     design = build_design(

@@ -18,6 +18,7 @@ from limen.estimation.limits import Limits
 from limen.estimation.maximum_likelihood import Settings
 from limen.estimation.penalty import Penalty
 from limen.estimation.sandwich import SandwichDegreesOfFreedom
+from limen.estimation.smoothness import Smooth
 from limen.families import get_link
 from limen.model.association import cluster_levels
 from limen.model.specification import Model
@@ -44,6 +45,7 @@ _INFO: dict[str, tuple[type, ...]] = {
     "imported": (bool,),
     "clustering": (str,),
     "scale_gradient": (list,),
+    "smooths": (list,),
 }
 
 
@@ -120,6 +122,7 @@ def _from_format_1(manifest: dict[str, Any], archive: Archive) -> dict[str, Any]
     info["scale_gradient"] = []
     over = "the outermost clusters" if terms else "independent rows"
     info["clustering"] = over * (info["vcov"] == "sandwich")
+    info["smooths"] = []
     if not info["imported"]:
         info["options"] = {**info["options"], "vcov": info["vcov"]}
     added = {"terms": terms, "df": {"most": None, "forms": False}}
@@ -135,6 +138,8 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     require_valid(root is None or root.shape[1] <= size, "the shape of covariance_root")
     info = _info(manifest["info"])
     require_valid(len(info.scale_gradient) in (0, size), "scale_gradient")
+    curves = model.schema.curves
+    require_valid([s.name for s in info.smooths] == [c.name for c in curves], "the smooths")
     posterior = None if model.terms else Posterior((), (), ())
     sensitivity: tuple[Floats, ...] | None = None if model.terms else ()
     if model.terms and manifest["posterior"] is not None:
@@ -155,9 +160,11 @@ def _unpack(manifest: dict[str, Any], archive: Archive, path: str) -> Fit:
     if design and info.penalty and manifest["version"] == 1:  # each column had a prior of its own
         none, sample = Penalty(info.penalty, np.empty((0, 0))), design.sample
         penalty = none.with_columns(sample.rows.fixed, sample.weighted_trials)
-    elif design and info.penalty:
+    elif design and (info.penalty or curves):
         effects = archive.floats("penalised_effects", None, model.n_coefficients)
-        penalty = Penalty(info.penalty, effects)
+        count = model.n_coefficients * bool(curves)
+        precisions = archive.floats("penalised_precisions", count, low=0.0)
+        penalty = Penalty(info.penalty or math.inf, effects, precisions)
     settings = Settings(
         info.options.get("method", "auto"), info.options.get("solver", "auto"), penalty
     )
@@ -257,6 +264,16 @@ def _info(saved: dict[str, Any]) -> Info:
         )
         require_valid(all(isinstance(part, str | int | float) for part in parts), "an option")
     loglik, error = _number(info.loglik), _number(info.integration_error)
+    smooths = tuple(
+        Smooth(
+            own["name"],
+            float(own["edf"]),
+            float(own["statistic"]),
+            float(own["df_num"]),
+            math.inf if own["df"] is None else float(own["df"]),
+        )
+        for own in saved["smooths"]
+    )
     gradient = tuple(map(_number, info.scale_gradient))
     return dataclasses.replace(
         info,
@@ -264,6 +281,7 @@ def _info(saved: dict[str, Any]) -> Info:
         integration_error=error,
         notes=tuple(info.notes),
         scale_gradient=gradient,
+        smooths=smooths,
     )
 
 

@@ -71,6 +71,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool = False, groups: boo
         arrays["df/satterthwaite"], arrays["df/to_model"] = fit.df.satterthwaite, fit.df.to_model
     if data and fit.settings.penalty:
         arrays["penalised_effects"] = fit.settings.penalty.effects
+        arrays["penalised_precisions"] = fit.settings.penalty.precisions
     if root is not None:
         arrays["covariance_root"] = root
     if groups and model.terms and (fit.stored.posterior or fit.has_response):
@@ -89,6 +90,6 @@ def _without_nan(value: Any) -> Any:
     """JSON has no NaN, so null stands for it."""
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_without_nan, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
