@@ -127,7 +127,8 @@ def test_zero_variance_is_a_converged_boundary_fit(terms):
     assert (sds.estimate == 0).all()
     assert (sds.conf_low == 0).all()
     assert sds.conf_high.between(0.01, 1).all()
-    assert np.isfinite(fit.coefficients.iloc[:, 1:].to_numpy()).all()
+    assert np.isfinite(fit.coefficients.drop(columns=["term", "df"]).to_numpy()).all()
+    assert (fit.coefficients.df >= 1).all()
     assert fit.loglik == pytest.approx(limen.fit("y ~ x", data).loglik, abs=1e-4)
     assert "estimated at zero" in fit.summary()
 

@@ -32,7 +32,7 @@ def test_reference_estimates_give_the_reference_likelihood(name, shared_data):
 @pytest.mark.parametrize("kind", TERMS)
 def test_a_fits_own_tables_give_its_answers(kind):
     data, formula = study(kind, groups=32, size=4, trials=6)
-    fit = limen.fit(formula, data)
+    fit = limen.fit(formula, data, vcov="model")  # given estimates are not adjusted
     vcov = fit.vcov.iloc[::-1, ::-1]
     model = probit(formula, data, fit.coefficients, fit.variance_components, vcov)
     assert model.loglik == pytest.approx(fit.loglik, abs=0.02)
