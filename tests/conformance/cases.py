@@ -36,6 +36,7 @@ CASES = {
     "matern": Case(f"matern{PLACE}", matern(1.5), (0.9, 0.2), "logit", **SITES),
     "bym2": Case("bym2(g)", oracle.bym2, (0.9, 0.6), "cloglog", Binomial(6), (81, 2), structure=oracle.neighbours),  # noqa: E501
     "related": Case("related(g)", oracle.related, (0.9,), "logit", Binomial(6), (90, 2), structure=oracle.trios),  # noqa: E501
+    "whittle": Case("matern(east, north, nu=1)", matern(1), (0.9, 0.2), **SITES),
     "space-time": Case("exponential(east, north, time=year)", oracle.space_time(0.5), (0.9, 0.2, 0.6), "cloglog", Binomial(8), (30, 6), (3, 2)),  # noqa: E501
     "t": non_normal("t", oracle.student, 1.2, 5.0),
     "skew": non_normal("skew", oracle.skew_normal, 1.2, 0.5),

@@ -43,7 +43,7 @@ def test_columns_and_labels():
         ("y ~ offset(z) + offset(z)", "given twice"),
         ("y ~ x:offset(z)", "term of its own"),
         ("y ~ exponental(a, b)", "Did you mean 'exponential'"),
-        ("y ~ matern(a, nu=1)", "0.5, 1.5 or 2.5"),
+        ("y ~ matern(a, nu=2)", "0.5, 1, 1.5 or 2.5"),
         ("y ~ matern(a, b, lonlta=True)", "Did you mean 'lonlat'"),
         ("y ~ exponential(a, lonlat=True)", "two coordinates"),
         ("y ~ exponential(a, b, c, d)", "one to three"),

@@ -38,7 +38,7 @@ def term_and_nodes(data, nu=0.5, lonlat=False):
     return term, term.nodes(rows).rows
 
 
-@pytest.mark.parametrize("nu", [0.5, 1.5])
+@pytest.mark.parametrize("nu", [0.5, 1, 1.5])
 def test_a_small_panel_has_the_exact_precision_and_its_derivatives(nu):
     term, nodes = term_and_nodes(survey(12, 40), nu)
     parents, decay, phi = term.parents(nodes), term.decay(nodes), np.array([-1.5, 1.0])

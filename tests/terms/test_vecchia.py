@@ -14,7 +14,7 @@ def distances(one, other):
     return np.linalg.norm(one[:, None] - other, axis=2)
 
 
-@pytest.mark.parametrize("nu", [0.5, 1.5, 2.5])
+@pytest.mark.parametrize("nu", [0.5, 1, 1.5, 2.5])
 def test_matern_matches_the_bessel_form(nu):
     d, h = np.geomspace(1e-3, 50, 21).reshape(3, 7), 1e-5
     correlation, slope = matern.matern(nu, d)
@@ -26,7 +26,7 @@ def test_matern_matches_the_bessel_form(nu):
     )
 
 
-@pytest.mark.parametrize(("nu", "d"), [(0.5, 1), (0.5, 2), (1.5, 3), (2.5, 2)])
+@pytest.mark.parametrize(("nu", "d"), [(0.5, 1), (0.5, 2), (1, 2), (1.5, 3), (2.5, 2)])
 def test_regress_matches_kriging_and_finite_differences(nu, d):
     rng = np.random.default_rng(d)
     points, targets = rng.random((60, d)), rng.random((21, d))

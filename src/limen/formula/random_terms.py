@@ -222,7 +222,9 @@ def _process(call: Node) -> RandomPart:
             hint = suggestion(name, [*allowed, *["time"] * syntax.timed]) if allowed else ""
             raise option.error(f"{kind}() has no option {name!r}. {hint}")
         value = settings[name] = option.args[0].literal()
-        if not any(value == own and type(value) is type(own) for own in allowed[name]):
+        if not any(
+            value == o and (type(value) is bool) == (type(o) is bool) for o in allowed[name]
+        ):
             *others, last = sorted(allowed[name])
             raise option.error(
                 f"{name} must be {', '.join(map(str, others))} or {last}, not {value!r}."

@@ -1,10 +1,26 @@
 """Matern correlations, and small kriging regressions solved eight at a time."""
 
+import math
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import k0e, k1e
+
 from limen._numerics.addressing import item, load, load_edge, put, store, store_edge
 from limen._numerics.arrays import Floats, Ints
 from limen._numerics.compile import inline, kernel, routine
-from limen._numerics.lanes import WIDTH, Lanes, lane, maximum, minimum, splat, sqrt, where
-from limen._numerics.special import exp
+from limen._numerics.lanes import (
+    WIDTH,
+    Lanes,
+    lane,
+    maximum,
+    minimum,
+    polynomial,
+    splat,
+    sqrt,
+    where,
+)
+from limen._numerics.special import exp, log
 
 NUGGET = 1e-10
 UNTIMED, BY_RANGE, BY_DURATION = 0, 1, 2  # whether points have a time, and then which derivative
@@ -12,12 +28,42 @@ _SITE = 5 * WIDTH  # three coordinates, a presence and a time
 
 # (rate, a, b): the correlation is (1 + a t + b t^2) exp(-t) at t = rate * distance / range.
 Shape = tuple[float, float, float]
+WHITTLE = -1.0  # as `a`: the correlation is t K1(t) instead (Whittle 1954)
+
+# Below t = 2, the Bessel functions' series in q = t^2 / 4 (Abramowitz and Stegun 9.6.10 to 9.6.13).
+_I0 = tuple(1 / math.factorial(k) ** 2 for k in range(13))
+_I1 = tuple(c / (k + 1) for k, c in enumerate(_I0))
+_K0 = tuple(c * sum(1 / j for j in range(1, k + 1)) for k, c in enumerate(_I0))
+_K1 = tuple((_K0[k] + _I1[k] / 2) / (k + 1) for k in range(13))
+_LOG_HALF_GAMMA = float(np.euler_gamma) - math.log(2)
+
+
+def _tail(scaled_bessel: np.ufunc) -> tuple[float, ...]:
+    """Above t = 2, sqrt(t) exp(t) K(t) as a polynomial in 4 / t - 1."""
+    fitted = Chebyshev.interpolate(lambda u: scaled_bessel(4 / (u + 1)) * 2 / np.sqrt(u + 1), 20)
+    return tuple(fitted.convert(kind=Polynomial).coef.tolist())
+
+
+_K0_TAIL, _K1_TAIL = _tail(k0e), _tail(k1e)
+
+
+@routine
+def _whittle(t: Lanes) -> tuple[Lanes, Lanes]:
+    """t K1(t), and its derivative with respect to log range, which is t^2 K0(t)."""
+    q, shifted = 0.25 * t * t, log(maximum(t, 1e-300)) + _LOG_HALF_GAMMA
+    value = 1.0 + 2.0 * q * (shifted * polynomial(q, _I1) - polynomial(q, _K1))
+    slope = 4.0 * q * (polynomial(q, _K0) - shifted * polynomial(q, _I0))
+    far, u, decay = t > 2.0, 4.0 / maximum(t, 2.0) - 1.0, sqrt(t) * exp(-t)
+    value = where(far, decay * polynomial(u, _K1_TAIL), value)
+    return value, where(far, t * decay * polynomial(u, _K0_TAIL), slope)
 
 
 @inline
 def _matern(shape: Shape, distance: Lanes) -> tuple[Lanes, Lanes]:
     rate, a, b = shape
     t = minimum(rate * distance, 1e3)  # the decay is zero by then; infinity would make it NaN
+    if a == WHITTLE:
+        return _whittle(t)
     decay = exp(-t)
     return (1.0 + t * (a + t * b)) * decay, t * ((1.0 - a) + t * ((a - 2.0 * b) + t * b)) * decay
 

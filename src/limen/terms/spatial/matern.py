@@ -2,7 +2,7 @@
 
 At `h = sqrt(2 nu) distance / range` the correlation is `exp(-h)`, `(1 + h) exp(-h)` or
 `(1 + h + h^2 / 3) exp(-h)`, for `nu` of 0.5, 1.5 and 2.5 (Rasmussen and Williams 2006, 4.2.1).
-With `time=` it is multiplied by `rho ** lag`, which makes the covariance separable.
+For `nu` of 1 it is `h K1(h)`. With `time=` it is multiplied by `rho ** lag`.
 """
 
 import math
@@ -27,8 +27,9 @@ from limen.terms.series import Series
 from limen.terms.spatial import kriging_loops as kriging
 from limen.terms.spatial import space_time
 
-_POLYNOMIALS = {
+_SHAPES = {
     0.5: (1.0, 0.0, 0.0),
+    1: (math.sqrt(2), kriging.WHITTLE, 0.0),
     1.5: (math.sqrt(3), 1.0, 0.0),
     2.5: (math.sqrt(5), 1.0, 1 / 3),
 }
@@ -40,7 +41,7 @@ class Matern(Process):
     """`matern(x, y, nu=)`. Compiled loops do the kriging, and give its derivatives."""
 
     keyword = "matern"
-    syntax = Syntax(options=(("nu", (1.5, 0.5, 2.5)), ("lonlat", (False, True))), timed=True)
+    syntax = Syntax(options=(("nu", (1.5, 0.5, 1, 2.5)), ("lonlat", (False, True))), timed=True)
 
     @classmethod
     def of(cls, spec: RandomTerm, **state: Any) -> Term:
@@ -59,7 +60,7 @@ class Matern(Process):
 
     @property
     def title(self) -> str:
-        kind = "an exponential" if self.nu == 0.5 else f"a Matérn (smoothness {self.nu})"
+        kind = "an exponential" if self.nu == 0.5 else f"a Matérn (smoothness {self.nu:g})"
         return f"{kind} spatial field over"
 
     def correlation(self, values: Floats, distance: Floats) -> Floats:
@@ -224,7 +225,7 @@ def matern(nu: float, scaled_distance: ArrayLike) -> tuple[Floats, Floats]:
     >>> matern(0.5, [0.0, 1.0])[0].round(4)
     array([1.    , 0.3679])
     """
-    shape, distance = _POLYNOMIALS[nu], np.require(scaled_distance, np.float64, _PLAIN)
+    shape, distance = _SHAPES[nu], np.require(scaled_distance, np.float64, _PLAIN)
     correlation, slope = np.empty(distance.shape), np.empty(distance.shape)
     flat = distance.ravel(), correlation.ravel(), slope.ravel()
     map_chunks(
@@ -258,7 +259,7 @@ def regress(
     >>> b.round(4), v.round(4)
     (array([[0.3679, 0.    ]]), array([0.8647]))
     """
-    shape, scale = _POLYNOMIALS[nu], 1 / float(range_)
+    shape, scale = _SHAPES[nu], 1 / float(range_)
     targets, points = np.require(targets, float, _PLAIN), np.require(points, float, _PLAIN)
     neighbours = np.require(neighbours, np.int64, _PLAIN)
     (n, k), (m, d) = neighbours.shape, points.shape
