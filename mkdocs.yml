@@ -45,6 +45,7 @@ nav:
       - Ordered outcomes: ordered.md
       - Correlated errors and joint probabilities: correlated-errors.md
       - Relatives and heritability: relatives.md
+      - Several outcomes: several-outcomes.md
       - Intervals and tests: inference.md
       - Clusters and surveys: surveys.md
       - Hypotheses and imputed data: hypotheses.md

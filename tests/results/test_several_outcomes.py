@@ -243,6 +243,23 @@ def test_a_level_that_one_outcome_never_meets():
     assert np.isnan(fit.predict({"g": [0, 3]})).tolist() == [[False, False], [False, True]]
 
 
+def test_checks_find_the_outcome_at_fault():
+    data = study(1200).assign(
+        b=lambda d: (d.x**2 + np.random.default_rng(1).normal(size=len(d))) > 1
+    )
+    found = limen.diagnose(limen.fit("mvbind(a, b) ~ x + (1 | g)", data))
+    p = found.checks.set_index(["outcome", "check"]).p_value
+    assert (
+        max(p["b", "link"], p["b", "calibration"])
+        < 0.01
+        < min(p["a", "link"], p["a", "calibration"])
+    )
+    alone = limen.diagnose(limen.fit("a ~ x + (1 | g)", data.dropna(subset="a"))).checks
+    assert p["a", "link"] == pytest.approx(alone.set_index("check").p_value["link"], rel=1e-3)
+    assert found.residuals.groupby("outcome").size().tolist() == [data.a.count(), len(data)]
+    assert "Checks for b" in str(found)
+
+
 def test_commands(tmp_path, monkeypatch, capsys, mixed):
     monkeypatch.chdir(tmp_path)
     DATA.assign(c=DATA.c.map({0: "no", 1: "low", 2: "mid", 3: "top"}), d=DATA.c // 2).to_csv(
@@ -274,6 +291,7 @@ def test_commands(tmp_path, monkeypatch, capsys, mixed):
         ("mvbind(a, z) ~ z", {}, "cannot also be a predictor"),
         ("mvbind(a, b) ~ nominal(z)", {}, "ordered response"),
         ("mvbind(a, b) ~ x", {"event": {"B": "No"}}, "no outcome of mvbind"),
+        ("mvbind(a, b) ~ x", {**COUNTED, "cluster": "x"}, "a cluster of its own"),
         ("mvbind(a, I(x > 0)) ~ x", {}, "separation"),
     ],
 )
@@ -285,7 +303,7 @@ def test_refusals(formula, options, message):
 
 
 def test_nothing_answers_for_one_outcome_in_silence(clustered, tmp_path):
-    for analysis in (limen.icc, limen.correlogram):
+    for analysis in (limen.icc, limen.correlogram, limen.plot.curves, limen.plot.calibration):
         with pytest.raises(limen.LimenError, match=r"fit\.outcome\('a'\)"):
             analysis(clustered)
     with pytest.raises(limen.LimenError, match="no outcome 'b'"):

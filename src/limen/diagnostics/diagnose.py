@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,11 @@ from limen.diagnostics.reference_set import ReferenceSet
 from limen.diagnostics.replicates import Replicates
 from limen.diagnostics.significance import CheckResult, DoesNotApply
 from limen.errors import LimenError
-from limen.results.fit import Fit
+from limen.fitting import fit_design
+from limen.integration.clusters import relabel
+from limen.results.fit import Fit, OutcomeFit
 from limen.results.summary import Section, Summary
+from limen.results.tables import by_outcome
 
 CHECKS = ("calibration", "clusters", "correlation", "independence", "normality", "link")
 ORDERED_CHECKS = (*CHECKS, "thresholds")
@@ -84,6 +88,8 @@ class Diagnosis:
     categories : tuple
         Those of an ordered outcome. Each scores its position, from 0, and the tables then have
         mean scores in place of proportions, and total scores in place of event counts.
+    outcomes : dict of Diagnosis
+        Under `mvbind`, each outcome's own. The tables above then begin with the `outcome`.
     """
 
     checks: pd.DataFrame
@@ -92,9 +98,15 @@ class Diagnosis:
     residuals: pd.DataFrame
     lagged_outcome: str | None = None
     categories: tuple[Any, ...] = ()
+    outcomes: dict[str, Diagnosis] = field(default_factory=dict)
 
     def summary(self) -> Summary:
         """The checks, for a terminal or a notebook."""
+        if self.outcomes:
+            each = {name: own.summary() for name, own in self.outcomes.items()}
+            sections = [replace(s.sections[0], title=f"Checks for {n}") for n, s in each.items()]
+            said = [f"{name}, {note}" for name, own in each.items() for note in own.notes[:-1]]
+            return Summary(sections, [*said, CAUTION])
         rows, notes = [], []
         for check, p, flagged, message in self.checks.itertuples(index=False):
             verdict = "FLAGGED" if flagged else "not flagged"
@@ -118,7 +130,7 @@ class Diagnosis:
 
 
 def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
-    """Check a fitted model's assumptions against its data.
+    """Check a fitted model's assumptions against its data; under `mvbind`, for each outcome.
 
     Parameters
     ----------
@@ -140,6 +152,8 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
     {'independence': 'No covariate varies both within and between clusters.'}
     """
     require_data(fit, "diagnose")
+    if fit.outcomes:
+        return _together({name: diagnose(own, seed) for name, own in fit.outcomes.items()})
     # A child stream, lest data that were themselves simulated from this seed reappear.
     rng = generator(seed).spawn(1)[0]
     reference, residuals = None, pd.DataFrame(columns=["row", "predicted", "residual"])
@@ -150,12 +164,13 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
     except DoesNotApply as reason:
         reasons = dict.fromkeys(_SIMULATED, str(reason))
     categories = fit.model.schema.categories
+    alone = cache(lambda: _alone(fit))
     for name in ORDERED_CHECKS if categories else CHECKS:
         try:
             if name in _REFITTED:
-                findings[name] = _REFITTED[name](fit)
+                findings[name] = _REFITTED[name](alone())
             elif name == "calibration" and fit.require_design().sample.sampling:
-                findings[name] = check_weighted_calibration(fit, rng)
+                findings[name] = check_weighted_calibration(alone(), rng)
                 del reasons[name]
             elif reference is not None:
                 findings[name] = _SIMULATED[name](reference)
@@ -166,6 +181,31 @@ def diagnose(fit: Fit, seed: Any = 0) -> Diagnosis:
     tables = {name: table for found in findings.values() for name, table in found.tables.items()}
     checks, lag = checks.astype({"p_value": float, "flagged": bool}), fit.lagged_outcome
     return Diagnosis(checks, reasons, tables, residuals, lag.name if lag else None, categories)
+
+
+def _together(each: dict[str, Diagnosis]) -> Diagnosis:
+    tables = {
+        table: by_outcome({n: own.tables[table] for n, own in each.items() if table in own.tables})
+        for table in dict.fromkeys(table for own in each.values() for table in own.tables)
+    }
+    return Diagnosis(
+        by_outcome({name: own.checks for name, own in each.items()}),
+        {f"{n}: {check}": why for n, own in each.items() for check, why in own.skipped.items()},
+        tables,
+        by_outcome({name: own.residuals for name, own in each.items()}),
+        outcomes=each,
+    )
+
+
+def _alone(fit: Fit) -> Fit:
+    """A model whose likelihood can be extended: one outcome of several is fitted by itself."""
+    if not isinstance(fit, OutcomeFit):
+        return fit
+    design = replace(whole := fit.require_design(), sample=relabel(whole.sample))
+    try:
+        return fit_design(design, fit.model.link, fit.settings, vcov="model")
+    except LimenError:
+        raise DoesNotApply("It needs this outcome to be fitted alone, and it cannot be.") from None
 
 
 def require_data(fit: Fit, function: str) -> None:

@@ -18,7 +18,8 @@ from limen.estimation.maximum_likelihood import Settings
 from limen.families import get_link
 from limen.families.links import LINKS
 from limen.fitting import fit_design, usual_covariance
-from limen.results.fit import Fit
+from limen.integration.clusters import relabel
+from limen.results.fit import Fit, OutcomeFit
 from limen.terms import takes_distribution
 from limen.terms.distributions import DISTRIBUTIONS
 
@@ -38,7 +39,8 @@ def sensitivity(
 
     The models are the three links with normal random terms. If the only random term is an
     intercept, its four other distributions are tried too, under the fit's own link.
-    Correlated errors have no other link, so such a model stands alone.
+    Correlated errors have no other link, so such a model stands alone. Given one `outcome` of
+    `mvbind`, the other models are fitted to that outcome by itself.
 
     Parameters
     ----------
@@ -76,6 +78,11 @@ def sensitivity(
     require_choice("comparison", comparison, ["difference", "ratio", "odds_ratio", "slope"])
     if variables is None and comparison != "difference":
         raise LimenError(f"comparison={comparison!r} needs variables= to say what to vary.")
+
+    if isinstance(fit, OutcomeFit) and options.get("target") == "specific":
+        raise LimenError(
+            'target="specific" draws on every outcome, and the refits have one. Fit it alone.'
+        )
 
     def analyse(model: Fit) -> pd.DataFrame:
         if variables is None:
@@ -124,6 +131,8 @@ def _refit(fit: Fit, link: str, distribution: str) -> Fit:
     )
     settings = replace(fit.settings if distribution == "normal" else Settings(), penalty=penalty)
     design = fit.require_design()
+    if isinstance(fit, OutcomeFit):  # it may miss some groups
+        design = replace(design, sample=relabel(design.sample))
     vcov = usual_covariance(design.sample) if info.imported else info.vcov
     model = fit_design(design, chosen, settings, distribution=distribution, vcov=vcov)
     if info.vcov == "sandwich":  # the same quantiles as the fit's own

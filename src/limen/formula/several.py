@@ -13,7 +13,7 @@ import numpy as np
 
 from limen._numerics.arrays import Ints, run_starts
 from limen.data.sample import RandomTerm, Rows, Sample, TermRows
-from limen.errors import IdentificationError
+from limen.errors import DataError, IdentificationError
 from limen.formula.limits import require_room
 from limen.formula.random_terms import RandomPart
 from limen.formula.response import outcome_name
@@ -83,6 +83,12 @@ def stack(wide: Sample, blocks: Sequence[slice]) -> Sample:
         return long
     if enclosing := len(rows.terms) - 1:
         return replace(long, weights=None, inner_weights={**long.inner_weights, enclosing: own})
+    if not wide.sampling and any(codes.max() + 1 == len(wide) for codes in wide.units):
+        raise DataError(
+            "cluster= gives each row a cluster of its own, but under mvbind() a row's frequency "
+            'weight counts independent units. Leave out cluster= and give vcov="robust"; or, if '
+            "the copies are dependent, repeat the rows."
+        )
     shared = 1.0 if long.cluster_weights is None else long.cluster_weights
     return replace(long, weights=None, cluster_weights=own * shared)
 

@@ -193,8 +193,11 @@ def _name_means(ax: Axes, fit: Fit | Diagnosis, along: str) -> None:
 
 def _diagnosis(fit: Fit | Diagnosis) -> Diagnosis:
     if isinstance(fit, Diagnosis):
+        for name in fit.outcomes:
+            raise LimenError(f"A plot is for one outcome. Give it diagnosis.outcomes[{name!r}].")
         return fit
     require_data(fit, "diagnose")
+    fit.model.schema.require_one_outcome("This plot")
     if fit not in _diagnoses:
         _diagnoses[fit] = diagnose(fit)
     return _diagnoses[fit]

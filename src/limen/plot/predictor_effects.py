@@ -129,7 +129,7 @@ def quantities(table: pd.DataFrame, options: dict[str, Any]) -> list[str]:
     """A name for each row, from the columns that come before the estimate."""
     labels, cumulative = [], options.get("cumulative") or table.attrs.get("cumulative")
     for row in table.iloc[:, : list(table.columns).index("estimate")].to_dict("records"):
-        parts = []
+        parts, row = [], {name: value for name, value in row.items() if value is not None}
         if "contrast" in row:
             contrast = str(row.pop("contrast"))
             if contrast.count(sign := " / " if " / " in contrast else " - ") == 1:
@@ -212,6 +212,7 @@ def curves(
     'age'
     """
     require_fit(fit)
+    fit.model.schema.require_one_outcome("This plot")
     name = predictor_values.predictors(fit, variable)[0]
     continuous = predictor_values.is_continuous(fit, name)
     values = (

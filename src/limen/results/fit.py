@@ -28,6 +28,7 @@ from limen.estimation.limits import (
     widened_parameters,
 )
 from limen.estimation.maximum_likelihood import Settings, restore
+from limen.estimation.penalty import Penalty
 from limen.estimation.smoothness import Smooth
 from limen.estimation.vague_scale import scale_free_tests
 from limen.formula import Design, Rows
@@ -591,13 +592,16 @@ class OutcomeFit(Fit):
         curves = joint.model.outcomes[k].schema.curves
         smooths = zip(curves, info.smooths[k * len(curves) :], strict=False)
         info = replace(info, smooths=tuple(replace(s, name=curve.name) for curve, s in smooths))
+        if penalty := joint.settings.penalty:
+            block = joint.model.schema.blocks[k]
+            penalty = Penalty(penalty.sd, penalty.effects[:, block], penalty.precisions[block])
         method = f"one outcome of {joint.model.schema.response}"
         return cls(
             joint.model.outcomes[k],
             joint.parameters[own],
             None if root is None else root[own],
             replace(info, loglik=math.nan, method=method),
-            joint.settings,
+            replace(joint.settings, penalty=penalty),
             design,
             df=joint.df,
             stored=replace(stored, path=joint.stored.path),
