@@ -200,7 +200,7 @@ def build_design(
     answers, seen = columns, []
     if parsed.outcomes:  # a row may lack some of these
         columns = {name: columns[name] for name in parsed.uses(response=False)}
-        seen = [_observed(own, answers, len(data)) for own in parsed.outcomes if response]
+        seen = [_observed(own, answers) for own in parsed.outcomes if response]
     by_term = cluster_weights if isinstance(cluster_weights, dict) else {}
     given = {"weights": weights, "cluster_weights": None if by_term else cluster_weights}
     given |= {f"cluster_weights[{term!r}]": values for term, values in by_term.items()}
@@ -228,15 +228,7 @@ def build_design(
     evaluator = replace(evaluator, copies=copies)
 
     if parsed.outcomes:
-        each = []
-        for own, has in zip(parsed.outcomes, seen, strict=False):
-            if not (keep & has).any():
-                raise DataError(
-                    f"The outcome {outcome_name(own.response)!r} is missing in every row used. "
-                    "Leave it out of mvbind()."
-                )
-            each.append(_trainer(_response_columns(own, answers), found, keep & has))
-        read = _read_outcomes(parsed, evaluator, each, event)
+        read = _read_outcomes(parsed, evaluator, event, answers if response else None, found)
     elif response:
         read = read_response(outcome, evaluator, event, trials)
     else:
@@ -278,16 +270,21 @@ def _response_columns(formula: Formula, columns: dict[str, Column]) -> dict[str,
     return {m.node.value: columns[m.node.value] for m in formula.mentions if m.role == "response"}
 
 
-def _observed(formula: Formula, columns: dict[str, Column], n_rows: int) -> Bools:
+def _observed(formula: Formula, columns: dict[str, Column]) -> Bools:
     """The rows that have one outcome of `mvbind()`."""
-    masks = [missing(values) for values in _response_columns(formula, columns).values()]
-    return ~np.any([np.zeros(n_rows, dtype=bool), *(m for m in masks if m is not None)], axis=0)
+    used = _response_columns(formula, columns).values()
+    return np.all([v.codes >= 0 if isinstance(v, Labels) else ~pd.isna(v) for v in used], axis=0)
 
 
 def _read_outcomes(
-    formula: Formula, whole: Evaluator, each: list[Evaluator], event: Any
+    formula: Formula,
+    whole: Evaluator,
+    event: Any,
+    columns: dict[str, Column] | None,
+    found: dict[str, pd.Series],
 ) -> Response:
-    """A column for each outcome of `mvbind()`, from an evaluator of the rows that have it."""
+    """A column for each outcome of `mvbind()`, NaN where it is missing; everywhere, without the
+    input's `columns`."""
     nodes = {outcome_name(own.response): own.response for own in formula.outcomes}
     binary = [name for name, node in nodes.items() if not node.calls("ordered")]
     events = event if isinstance(event, dict) else dict.fromkeys(binary or nodes, event)
@@ -296,15 +293,21 @@ def _read_outcomes(
             f"event= names {name!r}, which is no outcome of mvbind(). {suggestion(name, nodes)}"
         )
     answers, spelt = np.full((whole.n_rows, len(nodes)), np.nan), []
-    for k, (name, node) in enumerate(nodes.items()):
-        if each:
-            assert whole.kept is not None
-            read = read_response(
-                node, replace(each[k], learned=whole.learned), events.get(name), None
+    for k, (name, own) in enumerate(zip(nodes, formula.outcomes, strict=True)):
+        if columns is None:
+            spelt.append(_unread(own.response, whole, events.get(name), None).event)
+            continue
+        used, seen = _response_columns(own, columns), _observed(own, columns)
+        if not (has := seen[whole.kept]).any():
+            raise DataError(
+                f"The outcome {name!r} is missing in every row used. Leave it out of mvbind()."
             )
-            answers[np.isin(whole.kept, each[k].kept), k] = read.successes
-        spelt.append((read if each else _unread(node, whole, events.get(name), None)).event)
-    if each:
+        keep = np.zeros_like(seen)
+        keep[whole.kept] = has
+        evaluator = replace(_trainer(used, found, keep), learned=whole.learned)
+        answers[has, k], _, word = read_response(own.response, evaluator, events.get(name), None)
+        spelt.append(word)
+    if columns is not None:
         require_pairs(answers, list(nodes))
     whole.learned.transforms[MVBIND] = {"events": spelt}
     return Response(answers, np.ones(whole.n_rows))

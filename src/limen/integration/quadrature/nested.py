@@ -89,7 +89,7 @@ class Quadrature(Integrator):
             for j, (row, column) in enumerate(zip(working.row, working.column, strict=True)):
                 plan.append((working.first + j, p + before + row, 1 + depth + before + column))
             before += len(working.basis)
-        position, self.column, self.coordinate = np.array(plan, dtype=np.int64).T.copy()
+        position, self.column, self.coordinate = np.array(plan, np.int64).reshape(-1, 3).T.copy()
         self.position = np.append(position, self.leaf[0].entries.stop) if self.serial else position
 
     @property
