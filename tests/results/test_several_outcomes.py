@@ -260,6 +260,14 @@ def test_checks_find_the_outcome_at_fault():
     assert "Checks for b" in str(found)
 
 
+def test_the_report_takes_each_outcome(clustered, tmp_path):
+    page = limen.report(clustered, tmp_path / "r.html", variables="x").read_text(encoding="utf-8")
+    for heading in ("Effects for a", "Effects for c", "Checks for a", "Checks for c"):
+        assert f"<h2>{heading}</h2>" in page
+    assert page.count("not available") == 1  # another link
+    assert f"{100 * limen.avg_predictions(clustered).estimate[0]:.1f}%" in page
+
+
 def test_commands(tmp_path, monkeypatch, capsys, mixed):
     monkeypatch.chdir(tmp_path)
     DATA.assign(c=DATA.c.map({0: "no", 1: "low", 2: "mid", 3: "top"}), d=DATA.c // 2).to_csv(
@@ -269,8 +277,8 @@ def test_commands(tmp_path, monkeypatch, capsys, mixed):
     assert main(["fit", "d.csv", formula, "--save", "m.limen"]) == 0
     assert "None" not in capsys.readouterr().out
     assert main(["fit", "d.csv", formula, "--json"]) == 0
-    assert main(["predict", "m.limen", "d.csv", "-o", "p.csv"]) == 0
-    written = pd.read_csv("p.csv")
+    assert main(["predict", "m.limen", "d.csv", "-o", "p.parquet"]) == 0
+    written = pd.read_parquet("p.parquet")
     assert written.outcome[:7].tolist() == list("abcccca")
     assert_allclose(written.estimate, mixed.predict().ravel(), atol=1e-6)
 

@@ -71,6 +71,7 @@ def _joint(fit: Any, values: Any, arguments: argparse.Namespace) -> Any:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from limen.data.labels import label_text
     from limen.effects.predictions import predictions
     from limen.io import read_with_cells, table_writer, write_table
     from limen.results.storage.loading import load
@@ -102,6 +103,8 @@ def run(arguments: argparse.Namespace) -> None:
     if schema.outcomes or ordered:  # each row's results together
         results = results.sort_values("rowid", kind="stable")
         table = table.iloc[results["rowid"]].reset_index(drop=True)
+    if "outcome" in added and ordered:  # a file's column has one type
+        results["category"] = results["category"].map(label_text, na_action="ignore")
     for name in added:
         if name in table:
             other = f"input_{name}"

@@ -13,7 +13,6 @@ import numpy as np
 
 from limen._numerics.arrays import Bools, Floats, Ints, product, summing
 from limen._numerics.threads import even_chunks, map_chunks, thread_count
-from limen.data.labels import label_text
 from limen.errors import LimenError
 from limen.families import Link
 from limen.formula import Rows, TermRows
@@ -72,17 +71,10 @@ class Target:
         """The target for each of the model's events; under `mvbind()`, of each outcome's model."""
         schema, targets = self.fit.model.schema, []
         blank = {"category": None} if any(own.categories for own in schema.outcomes) else {}
-        # A column of both numbers and words could be written to few kinds of file.
-        mixed = len({type(own.categories[0]) for own in schema.outcomes if own.categories}) > 1
         for k, margin in enumerate(self.fit.margins):
             named = {"outcome": schema.outcome_names[k], **blank} if schema.outcomes else {}
             for event in events(margin.model, cumulative):
-                own = (
-                    {key: label_text(v) for key, v in event.labels.items()}
-                    if mixed
-                    else event.labels
-                )
-                event = replace(event, labels=named | own)
+                event = replace(event, labels=named | event.labels)
                 targets.append(replace(self, fit=margin, event=event))
         return targets
 

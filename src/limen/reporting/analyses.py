@@ -35,6 +35,16 @@ class Analyses:
     refit: bool
     seed: int
     progress: bool
+    checked: Fit | None = None  # one outcome of several, on only the rows that have it
+
+    @cached_property
+    def outcomes(self) -> dict[str, Analyses]:
+        """Under `mvbind()`, each outcome's."""
+        pairs = zip(self.fit.outcomes.items(), self.fit.margins, strict=False)
+        return {
+            name: replace(self, fit=margin, refit=False, checked=own)
+            for (name, own), margin in pairs
+        }
 
     @cached_property
     def categories(self) -> list[str]:
@@ -98,7 +108,8 @@ class Analyses:
     @cached_property
     def diagnosis(self) -> Diagnosis | Paragraph:
         def work() -> Diagnosis:
-            result = diagnose(self.require_data(), self.seed)
+            fit = self.require_data()
+            result = diagnose(self.checked or fit, self.seed)
             return result if self.labels else _anonymous(result, self.fit)
 
         return attempt("Checks", work)

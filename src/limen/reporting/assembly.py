@@ -88,16 +88,19 @@ def report(
     arguments = {name: value for name, value in given.items() if value != usual.get(name)}
     found, parts = Analyses(fit, names, bool(labels), sensitivity, seed, progress), []
     with status.showing(progress):
+        each = {f" for {name}": own for name, own in found.outcomes.items()} or {"": found}
         for heading, work in (
-            ("Effects", partial(effects, found)),
+            *((f"Effects{whose}", partial(effects, own)) for whose, own in each.items()),
             ("Model", partial(model, found)),
-            ("Checks", partial(checks, found)),
+            *((f"Checks{whose}", partial(checks, own)) for whose, own in each.items()),
             ("Sensitivity", partial(other_models, found)),
             ("Methods", partial(methods, found, arguments)),
             ("Findings", partial(findings, found)),
         ):
-            status.report(f"writing the report: {heading.lower()}")
-            parts.append(PageSection(heading.lower(), heading, gather(heading, work)))
+            kind, _, whose = heading.lower().partition(" ")
+            status.report(f"writing the report: {kind}")
+            anchor = f"{kind}-{len(parts)}" if whose else kind
+            parts.append(PageSection(anchor, printable(heading), gather(heading, work)))
     write_atomically(
         path, _render(fit, title, found.labels, [parts[-1], *parts[:-1]]), inputs=inputs
     )

@@ -9,15 +9,43 @@ from typing import Any
 from limen.data.spelling import listing
 from limen.plot.predictor_effects import model_names
 from limen.reporting import words
-from limen.reporting.analyses import WITHOUT_DATA, Analyses, contrast_text, records
+from limen.reporting.analyses import MOST_FEATURED, WITHOUT_DATA, Analyses, contrast_text, records
 from limen.reporting.elements import Block, Paragraph, gather
 
 _CLEARLY_BETTER = 10  # in AIC; the rule of thumb of Burnham and Anderson (2002)
 
 
 def findings(found: Analyses) -> list[Block]:
-    parts = _cautions, _level, _effects, _dependence, _checks, _sensitivity
-    return [block for part in parts for block in gather("A finding", partial(part, found))]
+    about_one = _level, _effects, _dependence, _checks, _sensitivity
+    work = [partial(_cautions, found)]
+    for name, own in found.outcomes.items() or [("", found)]:
+        work += [partial(_heading, name), *(partial(part, own) for part in about_one)]
+    return [
+        block for part in [*work, partial(_between, found)] for block in gather("A finding", part)
+    ]
+
+
+def _heading(outcome: str) -> list[Block]:
+    return [Paragraph("", f"Outcome: {outcome}")] if outcome else []
+
+
+def _between(found: Analyses) -> list[Block]:
+    """The strongest correlations between the errors of several outcomes."""
+    if not found.outcomes:
+        return []
+    table = found.fit.variance_components.iloc[-len(found.fit.model.terms[-1].parameters) :]
+    parts = []
+    for row in records(table.loc[table["estimate"].abs().nlargest(MOST_FEATURED).index]):
+        parts.append(f"{_with_interval(row)} for {words.quoted(row.effect)}")
+    text = f"On the liability scale, a row's errors are correlated {listing(parts)}."
+    text += f" Of {len(table)} pairs, these are the strongest." * (len(parts) < len(table))
+    return [Paragraph(text, "Between the outcomes.")]
+
+
+def _with_interval(row: Any) -> str:
+    ends = row.conf_low, row.conf_high
+    value, low, high = (words.decimal(x, places=2) for x in (row.estimate, *ends))
+    return value + f" ({low} to {high})" * math.isfinite(sum(ends))
 
 
 def _cautions(found: Analyses) -> list[Block]:
@@ -102,11 +130,7 @@ def _dependence(found: Analyses) -> list[Block]:
             same += f" and are {term.typical_lag:g} apart in {term.axes[0]}" if term.axes else ""
             same += ", for the average pair" * (len(term.parameters) > 1)
         same += f" and {term.time}" if term.time else ""
-        value, low, high = (
-            words.decimal(x, places=2) for x in (row.estimate, row.conf_low, row.conf_high)
-        )
-        interval = f" ({low} to {high})" * math.isfinite(row.conf_high + row.conf_low)
-        parts.append(f"{value}{interval} if they have the same {same}")
+        parts.append(f"{_with_interval(row)} if they have the same {same}")
     two = "The scores of two outcomes" if found.categories else "Two outcomes"
     return [Paragraph(f"{two} have a response correlation of {listing(parts)}.", "Dependence.")]
 

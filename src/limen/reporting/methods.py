@@ -12,17 +12,22 @@ from limen.data.spelling import listing
 from limen.reporting import words
 from limen.reporting.analyses import Analyses
 from limen.reporting.elements import Block, Paragraph
-from limen.results.fit import Fit
+from limen.results.fit import Fit, OutcomeFit
 from limen.results.summary import model_kind, sampling_weights, sandwich_errors
 
 
 def methods(found: Analyses, arguments: dict[str, Any]) -> list[Block]:
-    fit = found.fit
-    paragraph = " ".join([*_model(fit), *_estimation(fit), *_analyses(found)])
+    fit, chosen, only = found.fit, "fit", []
+    if isinstance(fit, OutcomeFit):
+        name = fit.joint.model.schema.outcome_names[fit.k]
+        fit, chosen = fit.joint, f"fit.outcome({name!r})"
+        only = [f"This page is about the outcome {words.quoted(name)}, in the rows that have it."]
+    said = max((_analyses(own) for own in found.outcomes.values() or [found]), key=len)
+    paragraph = " ".join([*_model(fit), *_estimation(fit), *only, *said])
     return [
         Paragraph(paragraph),
         Paragraph("", "To reproduce this page:"),
-        Paragraph(_call(fit, arguments), style="code"),
+        Paragraph(_call(fit, chosen, arguments), style="code"),
     ]
 
 
@@ -38,6 +43,12 @@ def _model(fit: Fit) -> list[str]:
     kind = f"{'an' if schema.categories else 'a'} {model_kind(fit, errors=False)}"
     sentences = [f"We analysed {words.counted(fit.n_obs, 'observation')} with {kind}"]
     sentences[0] += f" that had {listing(term.description for term in terms)}." if terms else "."
+    if names := schema.outcome_names:
+        shared = " Each random effect was shared by all of them." * (len(terms) > 1)
+        sentences.append(
+            f"The outcomes {listing(map(words.quoted, names))} were fitted together, each with its "
+            f"own coefficients, and a row counted for those that it had.{shared}"
+        )
     if schema.categories:
         order = listing(words.quoted(label_text(value)) for value in schema.categories)
         freed = [":".join(node.name for node in term) for term in schema.parsed.nominal]
@@ -118,7 +129,7 @@ def _analyses(found: Analyses) -> list[str]:
     return sentences
 
 
-def _call(fit: Fit, arguments: dict[str, Any]) -> str:
+def _call(fit: Fit, chosen: str, arguments: dict[str, Any]) -> str:
     """Every value goes through `repr`, so that the code runs as shown whatever the names hold."""
     name, options = data_name(fit), {"link": fit.link, **fit.info.options}
     data = "data" if name is None else repr(name)
@@ -134,5 +145,5 @@ def _call(fit: Fit, arguments: dict[str, Any]) -> str:
     rest = "".join(f", {key}={value!r}" for key, value in arguments.items())
     comment = [f"# First define {listing(needed)}."] if needed else []
     return "\n".join(
-        ["import limen", "", *comment, call, f"limen.report(fit, 'report.html'{rest})"]
+        ["import limen", "", *comment, call, f"limen.report({chosen}, 'report.html'{rest})"]
     )

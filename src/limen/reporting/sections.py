@@ -214,6 +214,8 @@ def model(found: Analyses) -> list[Block]:
             )
             draw = partial(plot.correlation_matrix, fit, scale=scale)
             plots.append(picture(f"{scale.capitalize()} correlations", caption, draw))
+    if fit.outcomes:
+        return blocks + plots
     if isinstance(found.icc, Paragraph):
         return [*blocks, found.icc, *plots]
     return [*blocks, _icc_table(found.icc, wide=len(plots) % 2 == 0), *plots]

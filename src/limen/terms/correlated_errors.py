@@ -148,6 +148,8 @@ class FreeErrors(Errors):
 
     @property
     def description(self) -> str:
+        if self.label == "mvbind":
+            return "errors with a free correlation for each pair of outcomes"
         return (
             f"errors with a free correlation for each pair of {self.spec.effects[0]} in {self.unit}"
         )
