@@ -80,7 +80,7 @@ def smooth_basis(
     low, high = min(ends), max(ends)
     if (np.maximum(low - x, x - high) > _FAR * (high - low)).any():
         warn(f"{call.text} goes on as a straight line beyond the data, {low:g} to {high:g}.")
-    columns = {}
+    columns: dict[str, Floats] = {}
     for code, (name, prefix) in enumerate(named):
         knots, values = (np.array(states[name][key], dtype=float) for key in ("knots", "values"))
         block = np.zeros((values.shape[1], len(x)))
