@@ -96,7 +96,8 @@ def sensitivity(
     for name in wanted:
         require_choice("distribution", name, DISTRIBUTIONS)
     own, tables = analyse(fit), []  # faults in the arguments are raised here
-    models = [(link, "normal") for link in (LINKS if fit.model.errors is None else [fit.link])]
+    alone = any(term.is_error and not term.replaces_error for term in fit.model.terms)
+    models = [(link, "normal") for link in ([fit.link] if alone else LINKS)]
     if takes_distribution(fit.model.terms):
         models += [
             (fit.link, name) for name in DISTRIBUTIONS[1:] if name in (*wanted, fit.distribution)
