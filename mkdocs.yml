@@ -46,6 +46,7 @@ nav:
       - Correlated errors and joint probabilities: correlated-errors.md
       - Relatives and heritability: relatives.md
       - Several outcomes: several-outcomes.md
+      - Areas and their neighbours: areas.md
       - Intervals and tests: inference.md
       - Clusters and surveys: surveys.md
       - Hypotheses and imputed data: hypotheses.md

@@ -69,7 +69,8 @@ def fit(
         pandas, polars or Arrow; or a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file.
     link : {"probit", "logit", "cloglog"}
     structure : dict, optional
-        For each term of known structure, by its column, what relates the labels.
+        For each term of known structure, by its column, what relates the labels. For
+        ``bym2(county)``: ``{"county": "neighbors.csv"}``.
     distribution : {"normal", "t", "skew", "mixture", "nonparametric"}
         Of a random intercept that is the only random term: Student t, skew-normal, two normals
         or mass points. Population results then average over it.

@@ -157,6 +157,16 @@ def test_correlations_are_those_of_the_two_areas(fit):
     assert same.estimate.tolist() == pytest.approx([1.0])
 
 
+def test_areas_are_compared_by_name(fit):
+    with pytest.raises(limen.LimenError, match="Name the groups"):
+        limen.avg_comparisons(fit, variables="area", target="specific")
+    rows = DATA.loc[[0, 40]].assign(x=0.0)
+    found = limen.avg_comparisons(
+        fit, newdata=rows, variables={"area": [*rows.area]}, target="specific"
+    )
+    assert found.estimate.item() == pytest.approx(np.diff(fit.predict(rows, "specific")).item())
+
+
 def test_it_extends_a_random_intercept_of_the_same_areas_only(fit):
     data = SEEN.assign(other=np.arange(len(SEEN)) // 2)
     same, other = (

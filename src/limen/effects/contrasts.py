@@ -164,6 +164,8 @@ def contrasts(data: AnalysisData, name: str, asked: Any, sign: str, weights: Any
             raise LimenError(f"Give single values of {name!r} to compare, not {asked!r:.60}.")
         pairs = _PAIRINGS["reference"](asked)
     elif variable.kind == "factor":
+        if not variable.levels:
+            raise LimenError(f"Name the groups to compare, as in variables={{{name!r}: [a, b]}}.")
         require_choice(f"contrast for the factor {name!r}:", asked or "reference", _PAIRINGS)
         pairs = _PAIRINGS[asked or "reference"](variable.levels)
     elif variable.values and asked is None:

@@ -78,7 +78,7 @@ class Structured(Term):
 
     def nodes(self, rows: TermRows) -> Nodes:
         every = np.arange(self.n_nodes)
-        return Nodes(TermRows(0 * every, 1.0 * every[:, None]), self.positions(rows))
+        return Nodes(TermRows(0 * every, every[:, None].astype(float)), self.positions(rows))
 
     def distance(self, rows: TermRows, others: TermRows) -> Floats:
         """Along a last axis: whether two rows have one node, and their entry of the matrix."""
