@@ -240,3 +240,9 @@ def test_a_singular_genomic_matrix_predicts_those_without_data():
     effects = np.linalg.lstsq(markers[40:], values[40:])[0]
     np.testing.assert_allclose(values, markers @ effects, atol=1e-4)
     assert np.corrcoef(values[:40], y[:40])[0, 1] > 0.7
+
+
+def test_outcomes_of_unrelated_founders_identify_nothing(study):
+    parents, data, _ = study
+    with pytest.raises(limen.LimenError, match="no two outcomes are of relatives"):
+        limen.fit(FORMULA, data[data.index % 10 < 4], structure={"id": as_table(parents)})

@@ -14,12 +14,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from limen._numerics.arrays import Floats, Ints, distinct, inner, nests_within, product, sum_by
-from limen.data.sample import Rows
+from limen._numerics.arrays import (
+    Floats,
+    Ints,
+    distinct,
+    inner,
+    nests_within,
+    product,
+    run_starts,
+    sum_by,
+)
+from limen.data.sample import Rows, TermRows
 from limen.data.spelling import listing
 from limen.errors import DataError, IdentificationError, LimenError, LimitError, SeparationError
 from limen.integration.problem import Problem
-from limen.terms import Parameterisation
+from limen.terms import Parameterisation, Term
 
 LARGEST_SD = 40.0  # in standard deviations of the link's error; half of it for series and fields
 # At one node. Rounding in Louis's identity grows as the square of the trials times the standard
@@ -82,6 +91,11 @@ def check_design(problem: Problem) -> None:
             raise IdentificationError(
                 f"{label!r} has only one level, so its variance is not identified. Remove the term."
             )
+        if term.inherited and outcomes.max() <= 1 and not _any_related(term, rows):
+            raise IdentificationError(
+                f"In {label}, no two outcomes are of relatives, so its variance is not identified. "
+                "Check the structure's labels, or remove the term."
+            )
         if trials.max() <= 1:
             raise IdentificationError(
                 f"Each level of {label!r} has one yes/no outcome, so its variance is not "
@@ -102,6 +116,14 @@ def check_design(problem: Problem) -> None:
             if not (unseen := _unseen_directions(problem, outcomes, count)).size:
                 return
         raise NotIdentified(terms_along(problem, np.linalg.norm(unseen, axis=1)))
+
+
+def _any_related(term: Term, rows: TermRows) -> bool:
+    """Whether two rows covary. It stops at the first that do."""
+    one, order = np.ones(1), np.argsort(rows.codes, kind="stable")
+    families = np.split(order, run_starts(rows.codes[order])[1:-1])
+    pairs = ((own[i : i + 1], own[i + 1 :]) for own in families for i in range(len(own) - 1))
+    return any(term.covariance(one, rows[first], rows[later]).any() for first, later in pairs)
 
 
 def _check_errors(problem: Problem, t: int) -> None:
