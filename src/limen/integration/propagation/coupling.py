@@ -33,7 +33,9 @@ def along_lineages(parents: Ints, correlation: Floats, mates: Floats, power: int
     steps = correlation**power
     left = 1 - (steps**2).sum(axis=1, keepdims=True)
     entries = (np.eye(1, width) - steps).ravel(), (np.arange(n).repeat(width), parents.ravel())
-    paths = splu(sparse.csc_array(entries, (n, n)), "NATURAL", diag_pivot_thresh=0.0)
+    paths = splu(
+        sparse.csc_array(entries, (n, n)), "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=1
+    )
     if width == 2:
         return lambda x: paths.solve(left * paths.solve(x, "T"))
     # Full siblings have two paths, and the power of their sum replaces the sum of their powers.

@@ -42,7 +42,8 @@ class Latent(Solver):
         pairs = permutations([rows.codes for rows in sites.rows], 2)
         overlap = any(t.markov or t.structured for t in terms) or any(starmap(nests_within, pairs))
         # Whether `couple` is too rough for standard errors, and something better is affordable.
-        self.entangled = overlap and not (spatial and len(sites) > 3_000)
+        lineage = len(terms) == 1 and terms[0].inherited and self.latents.parents[0].shape[1] <= 3
+        self.entangled = overlap and not ((spatial or lineage) and len(sites) > 3_000)
         approximations = (t.approximation(rows) for t, rows in zip(terms, nodes, strict=True))
         self.name = ", ".join([self.name, *list(filter(None, approximations))[:1]])
 
