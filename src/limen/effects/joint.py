@@ -112,8 +112,7 @@ def joint_probability(
         warn(f"A joint probability has a relative error of about {estimand.error:.1g}.")
     if tests.replace_rows:
         return tests.table(found, target=target)
-    table = data.table(grouping, blocks, {**found, "n_outcomes": sizes}, target)
-    return with_scale(table, fit.link)
+    return with_scale(data.table(grouping, blocks, found | {"n_outcomes": sizes}, target), fit.link)
 
 
 class _Estimand:

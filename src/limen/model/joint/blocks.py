@@ -69,7 +69,7 @@ class Chances(NamedTuple):
         by_limit = np.nan_to_num(self.by_limit * share[blocks.owner])
         return Chances(
             peak + np.log(total),
-            np.bincount(group, np.nan_to_num(share * self.error), n),
+            sum_by(group, np.nan_to_num(share * self.error), n),
             sum_by(entry, by_limit.T, len(whole.row)).T,
             sum_by(group, np.nan_to_num(self.scores * share[:, None]), n),
         )

@@ -86,7 +86,7 @@ class Joint:
         owner, n = blocks.owner[order[parts.starts[:-1]]], len(blocks.sizes)
         by_limit = np.empty(found.by_limit.shape)
         by_limit[:, order] = found.by_limit
-        log, error = (np.bincount(owner, x, n) for x in found[:2])
+        log, error = (sum_by(owner, x, n) for x in found[:2])
         return Chances(log, error, by_limit, sum_by(owner, found.scores, n))
 
     def _by_complement(self, blocks: Blocks) -> Chances:

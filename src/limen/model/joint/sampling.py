@@ -68,7 +68,7 @@ def _proposal(link: Link, limits: Floats, loading: Floats) -> tuple[Floats, Floa
         pull += _DAMPING * ((first + bend * mean) * scale - pull)
     information = (loading.T * precision) @ loading
     root = np.linalg.cholesky(np.linalg.inv(identity + (1 - _WIDER) * information))
-    return np.linalg.solve(identity + information, loading.T @ pull), root
+    return np.linalg.inv(identity + information) @ (loading.T @ pull), root
 
 
 @functools.lru_cache(maxsize=3 * _COPIES)
