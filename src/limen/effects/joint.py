@@ -112,7 +112,8 @@ def joint_probability(
         warn(f"A joint probability has a relative error of about {estimand.error:.1g}.")
     if tests.replace_rows:
         return tests.table(found, target=target)
-    return with_scale(data.table(grouping, blocks, found | {"n_outcomes": sizes}, target), fit.link)
+    found["n_outcomes"] = sizes
+    return with_scale(data.table(grouping, blocks, found, target), fit.link)
 
 
 class _Estimand:
