@@ -1,10 +1,12 @@
 import csv
 import errno
 import io
+import json
 import os
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from studies import study
@@ -35,6 +37,58 @@ def test_predictions_follow_the_columns_as_typed(folder, target):
     assert rows[0][:4] == ["'=1+1", "007", "1.50", "1"] and rows[1][5:] == [""] * 4
     expected = limen.predictions(limen.fit(study()[1], "old.csv"), "new.csv", target=target)
     pd.testing.assert_frame_equal(pd.read_csv("out.csv")[header[5:]], expected[header[5:]])
+
+
+GRID = """region,lon,lat,people,x,treated,note
+01,190.5,10,100,0.5,1,=1+1
+01,20,-5.25,300,-1,0,</script>
+002,,3,50,0,0,é
+"""
+
+
+@pytest.mark.parametrize("by", [["region"], []])
+def test_weighted_averages_by_group(folder, by):
+    (folder / "grid.csv").write_text(GRID, encoding="utf-8")
+    start = ["predict", "m.limen", "grid.csv", "--exceedance", "0.3", "-o"]
+    assert main([*start, "rows.csv"]) == 0
+    assert main([*start, "means.csv", "--weights", "people", "--by", *by]) == 0
+    rows, means = (pd.read_csv(f, dtype={"region": str}) for f in ("rows.csv", "means.csv"))
+    for mean in means.itertuples():
+        own = rows[rows.region == mean.region] if by else rows
+        assert mean.estimate == pytest.approx(np.average(own.estimate, weights=own.people))
+    assert len(means) == 1 + len(by)
+    for table in (rows, means):
+        assert ((table.exceedance > 0.5) == (table.estimate > 0.3)).all()
+
+
+def test_geojson_has_points_and_keeps_text(folder, capsys):
+    (folder / "grid.csv").write_text(GRID, encoding="utf-8")
+    start, named = ["predict", "m.limen", "grid.csv", "-o", "p.geojson"], ["--coordinates", "lon"]
+    for more, message in (
+        ([], "--coordinates LONGITUDE"),
+        ([*named, "people"], "in degrees"),
+        ([*named, "north"], "'north'"),
+        ([*named, "lat", "--by", "region"], "'lon' to --by"),
+    ):
+        assert main(start + more) and message in capsys.readouterr().err
+    assert main([*start, *named, "lat"]) == 0
+    features = json.loads((folder / "p.geojson").read_bytes())["features"]
+    places = [f["geometry"] and f["geometry"]["coordinates"] for f in features]
+    assert places == [[-169.5, 10], [20, -5.25], None]
+    table = pd.DataFrame([f["properties"] for f in features])
+    assert table.note.tolist() == ["=1+1", "</script>", "é"] and table.region[0] == "01"
+    np.testing.assert_allclose(table.estimate, limen.load("m.limen").predict("grid.csv"))
+    assert table.people.sum() == 450
+
+
+def test_geojson_takes_its_places_from_a_field_in_degrees(folder):
+    rng = np.random.default_rng(0)
+    sites = pd.DataFrame({"lon": rng.random(30), "lat": 50 + rng.random(30)})
+    sites.assign(y=rng.binomial(20, 0.1 + 0.7 * sites.lon)).to_csv("s.csv", index=False)
+    limen.fit("cbind(y, 20 - y) ~ exponential(lon, lat, lonlat=True)", "s.csv").save("f.limen")
+    assert main(["predict", "f.limen", "s.csv", "-o", "s.geojson"]) == 0
+    features = json.loads((folder / "s.geojson").read_bytes())["features"]
+    np.testing.assert_allclose([f["geometry"]["coordinates"] for f in features], sites)
 
 
 def test_pipes_and_a_second_pass(folder, monkeypatch, capsys):
@@ -113,8 +167,8 @@ def test_the_extension_names_the_format(folder, extension, library, read):
 
 
 def test_another_format_is_refused_before_any_work(tmp_path, capsys):
-    assert main(["predict", "absent.limen", "absent.csv", "-o", f"{tmp_path}/o.geojson"]) == 2
-    assert "does not write .geojson" in capsys.readouterr().err and not os.listdir(tmp_path)
+    assert main(["predict", "absent.limen", "absent.csv", "-o", f"{tmp_path}/o.gpkg"]) == 2
+    assert "does not write .gpkg" in capsys.readouterr().err and not os.listdir(tmp_path)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
@@ -146,5 +200,5 @@ def test_joint_probabilities_have_a_row_for_each_unit(folder, capsys):
         found = pd.read_csv("out.csv", dtype={"home": str})
         expected = limen.joint_probability(fit, new, by="home", event=event)
         pd.testing.assert_frame_equal(found, expected[found.columns], check_dtype=False)
-    assert main(command) != 0
+    assert main([*command, "--above", "1"]) != 0
     assert "--joint" in capsys.readouterr().err

@@ -1,7 +1,7 @@
 """Read tables from files and frames, and write results safely."""
 
 from limen.io.read import read_table, read_with_cells
-from limen.io.write import check_output, table_writer, write_atomically, write_table
+from limen.io.write import check_output, table_writer, write_atomically, write_points, write_table
 
 __all__ = [
     "check_output",
@@ -9,5 +9,6 @@ __all__ = [
     "read_with_cells",
     "table_writer",
     "write_atomically",
+    "write_points",
     "write_table",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from limen.data.spelling import MISSING
@@ -137,6 +139,33 @@ def write_table(frame: pd.DataFrame, path: Any, inputs: Iterable[Any] = ()) -> N
         raise
     except Exception as error:  # each library has its own errors for what its format cannot hold
         raise LimenError(f"Cannot write {os.fspath(path)!r}: {error} Write a .csv file.") from error
+
+
+def write_points(frame: pd.DataFrame, longitude: Any, latitude: Any, path: Any) -> None:
+    """Write GeoJSON (RFC 7946): each row is a point, or has no geometry if its place is NaN."""
+    east, north = np.array([longitude, latitude], dtype=float)
+    if (outside := (east < -180) | (east > 360) | (np.abs(north) > 90)).any():
+        raise LimenError(
+            f"GeoJSON takes longitude, then latitude, in degrees, and a row is at "
+            f"{east[outside][0]:g}, {north[outside][0]:g}. Name such columns, or write a .csv file."
+        )
+    if frame.columns.has_duplicates:
+        name = frame.columns[frame.columns.duplicated()][0]
+        raise LimenError(f"GeoJSON cannot hold two columns called {name!r}. Rename one.")
+    places = np.column_stack([np.where(east > 180, east - 360, east), north]).tolist()
+    rows = _typed(frame, True).to_json(orient="records", date_format="iso", double_precision=15)
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Point", "coordinates": place} if known else None,
+            "properties": row,
+        }
+        for place, known, row in zip(
+            places, np.isfinite(east + north), json.loads(rows), strict=True
+        )
+    ]
+    text = json.dumps({"type": "FeatureCollection", "features": features}, ensure_ascii=False)
+    write_atomically(path, lambda file: file.write(text.encode()))
 
 
 def table_writer(path: Any, inputs: Iterable[Any] = ()) -> Callable[[pd.DataFrame, Any], object]:
