@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,17 +13,19 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba
 from matplotlib.ticker import FuncFormatter
 
-from limen._numerics.arrays import Floats
-from limen.data.columns import find_columns
+from limen._numerics.arrays import Floats, Ints
+from limen.data.columns import find_columns, read_column
 from limen.effects.grid import predictors
 from limen.effects.predictions import predictions
 from limen.errors import LimenError, require_choice, suggestion
-from limen.plot import canvas, categories, predictor_values
+from limen.io import read_table
+from limen.plot import canvas, categories, outlines, predictor_values
 from limen.plot.canvas import BLUE, INK, PALE
 from limen.results.fit import Fit, require_fit
 
 _CELLS, _MOST_SITES = 4000, 1500  # chosen by eye, for a figure of this size
 _COARSE_CELLS = 900  # without labels: on a fine grid the uncertainty dips at each site
+_MOST_PIXELS = 25_000_000  # of a grid's bounding box: 200 MB
 _MOST_STRETCH = 50.0  # of latitude against longitude, which is unbounded at a pole
 _SHOWN = {
     "probability": ("estimate", "viridis", "Probability of {}"),
@@ -39,6 +42,8 @@ def map(
     at: Mapping[str, Any] | None = None,
     category: Any = None,
     cumulative: bool = False,
+    grid: Any = None,
+    outline: Any = None,
     areas: Any = None,
     exceedance: float | None = None,
     labels: bool = True,
@@ -62,6 +67,11 @@ def map(
     category, cumulative : optional
         For an ordered outcome, the category to map, or if `cumulative` the chance of being above
         it. By default, that of being above the category that divides the population most evenly.
+    grid : data frame or path, optional
+        A row for each cell of a regular grid, which may have holes, with the field's coordinates.
+        Predictors that it has are used, unless `at` sets them.
+    outline : GeoDataFrame, GeoSeries or shapely geometry, optional
+        Polygons in the field's coordinates. Their borders are drawn, and the map is cut to them.
     areas : GeoDataFrame, optional
         For `bym2`: the shapes to colour, with the term's column. Predictors that it has are used,
         unless `at` sets them.
@@ -104,6 +114,8 @@ def map(
         return table.iloc[k * len(rows) : (k + 1) * len(rows)]
 
     if areas is not None:
+        if grid is not None or outline is not None:
+            raise LimenError("grid= and outline= are for a field, so they cannot go with areas=.")
         table = predict(_area_rows(fit, areas, fields[label].spec.effects[0], at or {}))
         return _choropleth(areas, table[column].to_numpy(), colours, title, canvas.axes(ax))
     field, data = fields[label], fit.require_design().data
@@ -111,7 +123,8 @@ def map(
         raise LimenError(f"A map needs plain columns as coordinates; {label} has an expression.")
     usual = {names.pop(): data[field.time].max()} if field.time else {}
     usual |= {name: data[name].median() for name in names[2:]}
-    at = {**usual, **{name: data[name].iloc[0] for name in field.spec.group}, **(at or {})}
+    chosen = at or {}
+    at = {**usual, **{name: data[name].iloc[0] for name in field.spec.group}, **chosen}
     for name in field.spec.group:
         data = data[data[name].astype(str) == str(at[name])]
     data = data if len(data) else fit.require_design().data
@@ -119,21 +132,28 @@ def map(
     lonlat, stretch, west = field.lonlat, 1.0, 0 if sites[:, 0].max() > 180 else -180
     if lonlat:
         stretch = min(1 / np.cos(np.radians(sites[:, 1].mean())), _MOST_STRETCH)
-        sites[:, 0] = _unwrap(sites[:, 0])
-    limits = _limits(sites, stretch, exact=labels)
+    if len(names) < 2 and (grid is not None or outline is not None):
+        raise LimenError(f"grid= and outline= need two coordinates, and {label} has one.")
+    shapes = None if outline is None else outlines.shapes(outline)
+    if grid is not None:
+        given = _grid_columns(fit, grid, names[:2], chosen)
+        limits, centres, cell = _lattice(given, names[:2])
+    else:
+        if shapes is not None:
+            limits = outlines.limits(shapes)
+        else:
+            limits = _around(fit, sites, names[:2], stretch, west if lonlat else None, labels)
+        centres = _centres(limits, stretch, _CELLS if labels else _COARSE_CELLS)
+        given = {name: x.ravel() for name, x in zip(names, np.meshgrid(*centres), strict=False)}
+        cell = np.arange(len(given[names[0]]))
+        if lonlat:
+            given[names[0]] = (given[names[0]] - west) % 360 + west
     if lonlat:
-        limits[0] = [west, west + 360] if np.ptp(limits[0]) > 360 else limits[0]
-        sites[:, 0] = (sites[:, 0] - limits[0, 0]) % 360 + limits[0, 0]
-        limits[1] = limits[1].clip(-90, 90)
-    for j, name in enumerate(names[:2]):
-        if name in predictors(fit) and np.ptp(sites[:, j]):  # its log, say, must be defined
-            limits[j] = predictor_values.extremes(pd.Series(sites[:, j]), labels)
-    centres = _centres(limits, stretch, _CELLS if labels else _COARSE_CELLS)
-    places = {name: x.ravel() for name, x in zip(names, np.meshgrid(*centres), strict=False)}
-    if lonlat:
-        places[names[0]] = (places[names[0]] - west) % 360 + west
-    table = predict(predictor_values.grid(fit, places, at))
-    ax, values = canvas.axes(ax), table[column].to_numpy()
+        middle = limits[0].mean()
+        sites[:, 0] = (sites[:, 0] - middle + 180) % 360 + middle - 180
+    table = predict(predictor_values.grid(fit, given, at))
+    ax, values = canvas.axes(ax), np.full(math.prod(len(x) for x in centres), np.nan)
+    values[cell] = table[column].to_numpy()
     sites = sites[canvas.spaced(len(sites), _MOST_SITES * labels)]
     if len(centres) == 1:
         if show == "probability":
@@ -145,11 +165,23 @@ def map(
         return ax
     extent = limits[0, 0], limits[0, 1], limits[1, 0], limits[1, 1]
     surface = values.reshape(len(centres[1]), -1)
+    between = "bilinear" if grid is None else "nearest"
     image = ax.imshow(
-        surface, colours, aspect=stretch, origin="lower", extent=extent, interpolation="bilinear"
+        surface, colours, aspect=stretch, origin="lower", extent=extent, interpolation=between
     )
+    if shapes is not None:
+        outlines.cut(ax, image, shapes, centres)
     size = float(np.clip(30 / np.sqrt(len(sites) or 1), 1.2, 3.5))
-    ax.plot(*sites.T, "o", markersize=size, mfc="white", mec=INK, mew=size / 7)
+    ax.plot(
+        *sites.T,
+        "o",
+        markersize=size,
+        mfc="white",
+        mec=INK,
+        mew=size / 7,
+        scalex=False,
+        scaley=False,
+    )
     side = "top" if surface.shape[1] > 1.4 * surface.shape[0] else "right"
     bar = ax.figure.colorbar(
         image, ax=ax, location=side, label=canvas.literal(title, 40, 2), aspect=30
@@ -164,6 +196,62 @@ def map(
         )
     canvas.name_axes(ax, *names[:2])
     return ax
+
+
+def _grid_columns(fit: Fit, grid: Any, axes: list[str], at: Mapping[str, Any]) -> dict[str, Any]:
+    """The coordinates, and each of the model's other columns that `at` does not set."""
+    schema = fit.model.schema
+    wanted = [name for name in schema.variables if name in axes or name not in at]
+    table = read_table(grid, columns=wanted, labels=schema.label_columns, fitted=schema.forms)
+    found = find_columns(table.reset_index(drop=True), wanted)
+    for name in (name for name in axes if name not in found):
+        raise LimenError(f"grid has no column {name!r}. Give it both of the field's coordinates.")
+    return found
+
+
+def _lattice(columns: dict[str, Any], axes: list[str]) -> tuple[Floats, list[Floats], Ints]:
+    """The limits and centres of the regular grid that rows lie on, and each row's cell."""
+    counts: list[int] = []
+    limits, cell = [], np.zeros(len(columns[axes[0]]), dtype=np.int64)
+    for name in axes:
+        x = np.asarray(read_column(name, columns[name], "number"), dtype=float)
+        if not (len(x) and np.isfinite(x).all() and np.ptp(x)):
+            raise LimenError(f"In grid, {name!r} must vary, and have a number in every row.")
+        gaps = np.diff(np.unique(x))
+        gaps = gaps[gaps > 1e-4 * gaps.max()]  # the rest are rounding
+        step = np.ptp(x) / np.rint(gaps / gaps.min()).sum()
+        position = (x - x.min()) / step
+        cell += np.rint(position).astype(np.int64) * math.prod(counts)
+        counts.append(round(position.max()) + 1)
+        if np.abs(position - np.rint(position)).max() > 0.1 or math.prod(counts) > _MOST_PIXELS:
+            raise LimenError(
+                f"In grid, {name!r} is not evenly spaced. Give a regular grid's cells."
+            )
+        limits.append([x.min() - step / 2, x.max() + step / 2])
+    if (repeated := pd.Index(cell).duplicated()).any():
+        raise LimenError(f"Row {repeated.argmax() + 1} of grid repeats a cell. Give each one once.")
+    centres = [
+        a + (b - a) * (np.arange(n) + 0.5) / n for (a, b), n in zip(limits, counts, strict=True)
+    ]
+    return np.array(limits), centres, cell
+
+
+def _around(
+    fit: Fit, sites: Floats, axes: list[str], stretch: float, west: int | None, exact: bool
+) -> Floats:
+    """The limits of a map of the sites. Longitudes, if any, are counted from `west`."""
+    sites = sites.copy()
+    if west is not None:
+        sites[:, 0] = _unwrap(sites[:, 0])
+    limits = _limits(sites, stretch, exact)
+    if west is not None:
+        limits[0] = [west, west + 360] if np.ptp(limits[0]) > 360 else limits[0]
+        sites[:, 0] = (sites[:, 0] - limits[0, 0]) % 360 + limits[0, 0]
+        limits[1] = limits[1].clip(-90, 90)
+    for j, name in enumerate(axes):
+        if name in predictors(fit) and np.ptp(sites[:, j]):  # its log, say, must be defined
+            limits[j] = predictor_values.extremes(pd.Series(sites[:, j]), exact)
+    return limits
 
 
 def _area_rows(fit: Fit, areas: Any, name: str, at: Mapping[str, Any]) -> pd.DataFrame:

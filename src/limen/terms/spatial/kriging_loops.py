@@ -41,7 +41,7 @@ _LOG_HALF_GAMMA = float(np.euler_gamma) - math.log(2)
 def _tail(scaled_bessel: np.ufunc) -> tuple[float, ...]:
     """Above t = 2, sqrt(t) exp(t) K(t) as a polynomial in 4 / t - 1."""
     fitted = Chebyshev.interpolate(lambda u: scaled_bessel(4 / (u + 1)) * 2 / np.sqrt(u + 1), 20)
-    return tuple(fitted.convert(kind=Polynomial).coef.tolist())
+    return tuple(np.real(fitted.convert(kind=Polynomial).coef).tolist())
 
 
 _K0_TAIL, _K1_TAIL = _tail(k0e), _tail(k1e)

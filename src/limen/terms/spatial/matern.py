@@ -147,7 +147,7 @@ class SpaceTime(Matern):
     def distance(self, rows: TermRows, others: TermRows) -> Floats:
         return np.linalg.norm(self.places(rows) - self.places(others), axis=-1)
 
-    def separation(self, rows: TermRows, others: TermRows) -> Floats:
+    def separation(self, rows: TermRows, others: TermRows) -> np.ndarray:
         lag = np.abs(rows.values[..., -1] - others.values[..., -1])
         return self.distance(rows, others) + 1j * lag
 
