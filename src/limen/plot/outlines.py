@@ -42,7 +42,8 @@ def cut(ax: Axes, image: AxesImage, polygons: Any, centres: list[Floats]) -> Non
     """Draw the borders, hide what is outside, and spend the colours on what is inside."""
     import shapely
 
-    values, cells = np.ma.asarray(image.get_array()), shapely.points(*np.meshgrid(*centres))
+    values: np.ma.MaskedArray = np.ma.asarray(image.get_array())
+    cells = shapely.points(*np.meshgrid(*centres))
     inside = values.filled(np.nan).ravel()[
         shapely.STRtree(cells.ravel()).query(polygons, "intersects")[1]
     ]
