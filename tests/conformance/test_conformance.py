@@ -1,6 +1,7 @@
 """What every family and every term must do. To add one, add its line to `cases.CASES`."""
 
 import functools
+import inspect
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from studies import INVERSE_LINKS
 
 import limen
 from limen.families import Family
+from limen.families.ordered import Categorical
+from limen.families.several import Several
 from limen.formula import build_design
 from limen.integration.choice import SOLVERS, choose_integrator
 from limen.integration.problem import Problem
@@ -66,7 +69,12 @@ def assert_same_fit(fit, other, scale=1.0, tolerance=0.02):
 def test_every_family_and_kind_of_term_has_a_case():
     models = [fitted(name)[1].model for name in CASES]
     assert {term.spec.kind for model in models for term in model.terms} == {*KINDS} - {"restated"}
-    assert {model.family.name for model in models} == {f.name for f in Family.__subclasses__()}
+    kinds = [Family]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    # Several outcomes have no likelihood of their own: their tests write them as long rows.
+    single = {kind for kind in kinds if not inspect.isabstract(kind)} - {Several, Categorical}
+    assert {type(model.family) for model in models} == single
 
 
 @every_case

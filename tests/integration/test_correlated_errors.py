@@ -211,3 +211,12 @@ def test_a_long_series_has_many_degrees_of_freedom():
     fit = limen.fit('y ~ 1 + errors(t, "ar1")', {"y": noise > 0, "t": np.arange(2000)})
     row = fit.variance_components.iloc[0]
     assert 0.72 < row.conf_low < 0.8 < row.conf_high < 0.88
+
+
+def test_a_step_on_which_rectangles_underflow_is_only_a_bad_step():
+    data = study("enclosed", "ordered(y)", units=8, seed=3)
+    integrator, theta = set_up("enclosed", "ordered(y)", data)
+    crossed = integrator.problem.from_reported(
+        truth("enclosed", "ordered(y)")[[1, 0, *range(2, 8)]]
+    )
+    assert integrator.evaluate(crossed).value < integrator.evaluate(theta).value - 1000

@@ -47,6 +47,7 @@ _HESSIAN_NOISE = 0.03  # empirical: where the two Hessians of a lattice are abou
 # Curvature for an angle that a singular matrix has left without meaning. A lattice's must outweigh
 # its noise, and is still only the information of about one unit.
 _RIDGE, _LATTICE_RIDGE = 1e-3, 0.3
+_UNDERFLOW = -1e12  # stands for the log of zero, around which no nodes could be placed
 _POSTERIOR_NODES = 5  # along each effect that is part of a rectangle
 
 
@@ -178,14 +179,15 @@ class Rectangles(Level):
         self.layout, self.term = self.owner.layouts[self.block], self.owner.angles.term.per_step
 
     def values(self, units: Units) -> Floats:
-        return self._likelihood(units, False).log_probability
+        return np.fmax(self._likelihood(units, False).log_probability, _UNDERFLOW)
 
     def derivatives(self, units: Units) -> Integrals:
         found = self._likelihood(units, True)
         hessian, trust = found.hessian, self._trust() if self.owner.on_lattice else 1.0
         if trust < 1:
             hessian = trust * hessian - (1 - trust) * (found.scores.T * units.weight) @ found.scores
-        return Integrals(found.log_probability, found.scores, hessian)
+        scores = np.where(found.log_probability[:, None] > _UNDERFLOW, found.scores, 0.0)
+        return Integrals(np.fmax(found.log_probability, _UNDERFLOW), scores, hessian)
 
     def _trust(self) -> float:
         """The weight of a lattice's Hessian against the scores' outer product (Berndt et al. 1974).
