@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from limen.integration.hierarchy import Hierarchy
 from limen.integration.outcomes import Outcomes
 from limen.integration.problem import Problem
 from limen.integration.quadrature.levels import Units
+
+_FIRST_GUESS = 3.0, 0.0  # of an enclosing cluster's precision, and of that times its centre
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,18 @@ class Block:
             rows.insert(0, source)
         weights = problem.sample.cluster_weights
         weight = np.ones(len(source)) if weights is None else weights[source]
-        warm = [np.tile([3.0, 0.0], (len(level), 1)) for level in codes[:depth]]
+        warm = [np.tile(_FIRST_GUESS, (len(level), 1)) for level in codes[:depth]]
         inner: list[Floats | None] = [None] * depth
         for t, own in problem.sample.inner_weights.items():
             # Of the levels that share this term's groups, the outermost carries their weights.
             d = [key.max() for key in keys].index(problem.sample.rows.terms[t].codes.max())
             inner[d - 1] = own[rows[d]]
         return cls(outcomes, cuts, codes, weight, warm or [np.zeros((len(source), 3))], inner)
+
+    def afresh(self) -> Block:
+        """The block with nothing remembered of its enclosing levels."""
+        warm = [np.tile(_FIRST_GUESS, (len(level), 1)) for level in self.warm]
+        return replace(self, warm=warm) if self.inner_weights else self
 
     def units(self, weight: Floats | None = None) -> Units:
         """The outermost clusters, by default with their own weights."""

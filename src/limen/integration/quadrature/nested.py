@@ -196,7 +196,16 @@ class Quadrature(Integrator):
         scores = self.map_levels(theta, lambda block, level: level.derivatives(block.units()).score)
         return np.concatenate(scores)[:, np.argsort(self.position)]
 
-    def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
+    def _afresh(self) -> Quadrature:
+        """A copy whose nodes do not depend on where this one was last evaluated."""
+        fresh = copy.copy(self)
+        fresh.blocks = [block.afresh() for block in self.blocks]
+        return fresh
+
+    def posterior(self, theta: Floats) -> MixturePosterior:
+        return self._afresh()._posterior(theta, True)
+
+    def _posterior(self, theta: Floats, shaped: bool) -> MixturePosterior:
         def one(block: Block, level: Level) -> list[LevelPosterior]:
             atoms = level.atoms(block.units(np.ones(len(block.weight))), shaped)
             return tabulate(self.problem, self.hierarchy, theta, block, atoms)
@@ -211,10 +220,13 @@ class Quadrature(Integrator):
     def posterior_sensitivity(self, theta: Floats, axes: Floats) -> list[Floats]:
         # A step must be long enough to rise above the rule's noise.
         steps = np.clip(0.003 / (np.linalg.norm(axes, axis=0) + 1e-300), 0.02, 1.0)
+        fresh = self._afresh()
+        if self.outer:  # let its nodes settle
+            fresh.map_levels(theta, lambda block, level: level.values(block.units()))
         centre, *moved = (
             [posterior.means(t) for t in range(len(posterior.terms))]
             for posterior in (
-                self.posterior(at, False) for at in [theta, *theta + (axes * steps).T]
+                fresh._posterior(at, False) for at in [theta, *theta + (axes * steps).T]
             )
         )
         return [
