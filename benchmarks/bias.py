@@ -11,6 +11,7 @@ import importlib.util
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 from fitters import fit_gpboost, fit_limen
@@ -84,7 +85,7 @@ def study(name, link, seed, scale):
     """The table's rows for one structure."""
     terms, layout, shape, count = STUDIES[name]
     model, count = Model(tuple(terms), ("x1",)), max(2, round(count * scale))
-    fitters = {"limen": fit_limen}
+    fitters = {"limen": partial(fit_limen, vcov="model")}  # unadjusted, like the peer's
     if importlib.util.find_spec("gpboost") and terms[0].kind != "slope":
         fitters["GPBoost"] = laplace
     fits, seconds = {"limen": [], "GPBoost": []}, dict.fromkeys(fitters, 0.0)
