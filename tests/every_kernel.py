@@ -5,6 +5,7 @@ import pkgutil
 import sys
 
 import numpy as np
+import pandas as pd
 from numba.extending import is_jitted
 from studies import INVERSE_LINKS, TERMS, study
 
@@ -28,6 +29,12 @@ def run_models():
         fit = limen.fit("y ~ x + matern(east, north)", data, solver=solver, progress=False)
         limen.predictions(fit, data[:13].assign(east=0.5), target="specific")
     limen.diagnose(limen.fit("y ~ x + (1 | g)", data, progress=False))
+    for kind in ("slope", "ar1", "crossed"):  # the counts serve as grades
+        data, _ = study(kind, groups=61, size=11, trials=3)
+        limen.fit(f"ordered(y) ~ x + {TERMS[kind]}", data[1:], progress=False)
+    data, _ = study(groups=61, size=3, trials=5)
+    pedigree = {"g": np.arange(2, 61), "father": np.arange(59) // 2, "mother": np.arange(1, 60)}
+    limen.fit("cbind(y, n - y) ~ x + related(g)", data[3:], structure={"g": pd.DataFrame(pedigree)})
 
 
 def run_formulas():
