@@ -203,9 +203,9 @@ class Quadrature(Integrator):
         return fresh
 
     def posterior(self, theta: Floats) -> MixturePosterior:
-        return self._afresh()._posterior(theta, True)
+        return self._afresh()._tabulated(theta, True)
 
-    def _posterior(self, theta: Floats, shaped: bool) -> MixturePosterior:
+    def _tabulated(self, theta: Floats, shaped: bool) -> MixturePosterior:
         def one(block: Block, level: Level) -> list[LevelPosterior]:
             atoms = level.atoms(block.units(np.ones(len(block.weight))), shaped)
             return tabulate(self.problem, self.hierarchy, theta, block, atoms)
@@ -226,7 +226,7 @@ class Quadrature(Integrator):
         centre, *moved = (
             [posterior.means(t) for t in range(len(posterior.terms))]
             for posterior in (
-                fresh._posterior(at, False) for at in [theta, *theta + (axes * steps).T]
+                fresh._tabulated(at, False) for at in [theta, *theta + (axes * steps).T]
             )
         )
         return [
