@@ -18,9 +18,9 @@ from limen.formula.factors import FACTORS, CodedFactor
 from limen.formula.matrix import Interaction, expand, identity, model_matrix, summands, terms_of
 from limen.formula.structures import positions
 from limen.formula.syntax import Node
+from limen.liability.rectangles import MAX_DIMENSION
 from limen.terms import KINDS, make_terms
 from limen.terms.base import Role
-from limen.terms.correlated_errors import MOST_OUTCOMES
 
 _BARS = "grouped"  # the kind that a bar stands for; every other is written as a call
 _CORRELATED = {"us": True, "diag": False}  # glmmTMB's names for one bar and two
@@ -87,9 +87,9 @@ class RandomPart:
         if self.role == "member":
             numbers = pd.util.hash_array(np.array(texts(labels.levels), dtype=object)) >> 11
         else:
-            if evaluator.training and not 1 < len(labels.levels) <= MOST_OUTCOMES:
+            if evaluator.training and not 1 < len(labels.levels) <= MAX_DIMENSION:
                 raise node.error(
-                    f"Free correlations take 2 to {MOST_OUTCOMES} levels, and {node.name} has "
+                    f"Free correlations take 2 to {MAX_DIMENSION} levels, and {node.name} has "
                     f'{len(labels.levels):,}. Give errors() the structure "exchangeable" or "ar1".'
                 )
             known = learned.setdefault(self.term.label, labels.levels)

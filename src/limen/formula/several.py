@@ -18,18 +18,18 @@ from limen.formula.limits import require_room
 from limen.formula.random_terms import RandomPart
 from limen.formula.response import outcome_name
 from limen.formula.syntax import Node
+from limen.liability.rectangles import MAX_DIMENSION
 from limen.terms import KINDS
-from limen.terms.correlated_errors import MOST_OUTCOMES
 
 
 def listed_outcomes(call: Node) -> list[Node]:
     """The arguments of `mvbind()`."""
     outcomes = [arg.bare for arg in call.args]
-    if not 2 <= len(outcomes) <= MOST_OUTCOMES:
+    if not 2 <= len(outcomes) <= MAX_DIMENSION:
         few = "For one, write it alone: y ~ x."
         many = 'For more, give each a row, with errors(outcome | id, "exchangeable").'
         raise call.error(
-            f"mvbind() takes 2 to {MOST_OUTCOMES} outcomes, and has {len(outcomes)}. "
+            f"mvbind() takes 2 to {MAX_DIMENSION} outcomes, and has {len(outcomes)}. "
             + (few if len(outcomes) < 2 else many)
         )
     names: list[str] = []

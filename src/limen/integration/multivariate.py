@@ -32,10 +32,16 @@ from limen.integration.quadrature.blocks import Block
 from limen.integration.quadrature.levels import Integrals, Level, Units
 from limen.integration.quadrature.nested import Quadrature
 from limen.integration.quadrature.trapezoid import Rule
-from limen.liability.rectangles import exchangeable, serial, unstructured
+from limen.liability.rectangles import (
+    EXACT_DIMENSION,
+    MAX_DIMENSION,
+    exchangeable,
+    serial,
+    unstructured,
+)
 from limen.liability.rectangles.likelihood import Likelihood
 from limen.posterior import Atoms
-from limen.terms.correlated_errors import EXACT_SIZE, MOST_OUTCOMES, Angles
+from limen.terms.correlated_errors import Angles
 from limen.terms.series import successive_lags
 
 _STEP = 1e-4  # for differences of the standardised rectangles, which are cheap and exact
@@ -68,10 +74,10 @@ def find_hierarchy(problem: Problem, errors: int) -> Hierarchy:
             f"that enclose its units, and up to {MOST_EFFECTS} random effects of the units "
             "themselves. Make the other terms fixed, or leave them out."
         )
-    if leaf and (size := np.bincount(codes[leaf[0]]).max()) > MOST_OUTCOMES:
+    if leaf and (size := np.bincount(codes[leaf[0]]).max()) > MAX_DIMENSION:
         raise LimitError(
             f"Beside {terms[errors].label}, {terms[leaf[0]].spec.text} may have "
-            f"{MOST_OUTCOMES} rows in a group, and one has {size:,}. Keep only its intercept."
+            f"{MAX_DIMENSION} rows in a group, and one has {size:,}. Keep only its intercept."
         )
     return Hierarchy(tuple(outer), tuple(sorted(leaf)) or (errors,))
 
@@ -91,7 +97,7 @@ class Multivariate(Quadrature):
         self.size = max(np.diff(own.starts).max() for own in self.layouts)
         if self.structure == "free" and not self.q:
             self.size = len(self.angles.term.slots)
-        self.on_lattice = self.structure == "free" and self.size > EXACT_SIZE
+        self.on_lattice = self.structure == "free" and self.size > EXACT_DIMENSION
         self.tolerance = _LATTICE_TOLERANCE if self.on_lattice else self.tolerance
         self.name, self.plans = "auto", dict[int, unstructured.Plan]()
         self.precision, self.plateau = (-1, _LATTICE_PLATEAU) if self.on_lattice else (0, 0.0)

@@ -18,14 +18,13 @@ from limen._numerics.arrays import Floats, distinct, members, run_starts
 from limen._numerics.sparse import SparseRows
 from limen.data.sample import UNKNOWN_GROUP, RandomTerm, TermRows
 from limen.errors import DataError, IdentificationError, LimenError
+from limen.liability.rectangles import EXACT_DIMENSION
 from limen.parameters import CORRELATION, Parameter
 from limen.terms.base import Interpolation, Nodes, Role, Syntax, Term
 from limen.terms.parameterisation import Parameterisation, lower_root
 from limen.terms.series import Autoregression
 
-MOST_OUTCOMES = 20  # in a unit that is integrated as one rectangle
-EXACT_SIZE = 4  # larger ones are integrated on a lattice
-_LEAST_EIGENVALUE = 0.005  # of their correlation matrix: below it, the lattice is too noisy
+_LEAST_EIGENVALUE = 0.005  # of a correlation matrix: below it, a lattice is too noisy
 # An angle this near 0 or pi stands for a perfect correlation; it gives 0.99995.
 _NEAREST_ANGLE = 0.01
 _STEP = 1e-5  # for differences in an angle
@@ -162,7 +161,7 @@ class FreeErrors(Errors):
     @property
     def floor(self) -> float:
         """The least eigenvalue that a fit may reach."""
-        return _LEAST_EIGENVALUE * (len(self.slots) > EXACT_SIZE)
+        return _LEAST_EIGENVALUE * (len(self.slots) > EXACT_DIMENSION)
 
     def check(self, values: Floats) -> None:
         if (least := np.linalg.eigvalsh(self.matrix(values))[0]) < -1e-6:

@@ -168,7 +168,7 @@ class MixtureQuadrature(Quadrature):
     def _scores(self, theta: Floats) -> Floats:
         return np.concatenate([scores for _, scores in self._derivatives(theta)])
 
-    def posterior(self, theta: Floats, shaped: bool = True) -> MixturePosterior:
+    def posterior(self, theta: Floats) -> MixturePosterior:
         problem, psi = self.problem, theta[self.problem.rank :]
         components = self.distribution.mixture(psi)
 
@@ -177,7 +177,7 @@ class MixtureQuadrature(Quadrature):
             for (level, units), mean, sd in zip(
                 levels, components.mean, components.sd, strict=True
             ):
-                (atoms,) = level.atoms(units, shaped)
+                (atoms,) = level.atoms(units)
                 parts.append(replace(atoms, effects=mean + sd * atoms.effects))
             atoms = Atoms.join(parts)
             order = np.argsort(atoms.unit, kind="stable")

@@ -10,7 +10,7 @@ from limen._numerics.threads import even_chunks, map_chunks
 from limen.errors import LimenError, LimenWarning
 from limen.liability import arguments
 from limen.liability.arguments import ROUNDING, Numbers
-from limen.liability.rectangles import lattice, quadrature
+from limen.liability.rectangles import MAX_DIMENSION, lattice, quadrature
 from limen.liability.rectangles.intervals import FAR
 
 # Estimated relative errors at which work stops: well inside the promised 1e-8 and 1e-3.
@@ -98,10 +98,10 @@ def _probability(lower: Floats, upper: Floats, r: Floats) -> tuple[Floats, float
 def _matrices(correlation: ArrayLike) -> Floats:
     """Correlation matrices, each valid or with a NaN."""
     r = arguments.numbers("correlation", correlation)
-    if r.ndim < 2 or r.shape[-1] != r.shape[-2] or not 1 <= r.shape[-1] <= lattice.MAX_DIMENSION:
+    if r.ndim < 2 or r.shape[-1] != r.shape[-2] or not 1 <= r.shape[-1] <= MAX_DIMENSION:
         raise LimenError(
             f"correlation has shape {r.shape}; give a square matrix of 1 to "
-            f"{lattice.MAX_DIMENSION} rows, or an array whose last two axes are such matrices."
+            f"{MAX_DIMENSION} rows, or an array whose last two axes are such matrices."
         )
     r = arguments.within("correlation", r, -1.0, 1.0, slack=ROUNDING)
     identity = np.eye(r.shape[-1])

@@ -27,9 +27,9 @@ from limen._numerics.lanes import (
 )
 from limen._numerics.special import INV_SQRT_2PI, LOG_SQRT_2PI, exp, log, mills_parts
 from limen._numerics.threads import even_chunks, map_chunks
+from limen.liability.rectangles import MAX_DIMENSION
 from limen.liability.rectangles.intervals import truncated
 
-MAX_DIMENSION = 20
 # Numbers of points: the primes just below powers of two, each with a primitive root.
 _ROOTS = {127: 3, 251: 6, 509: 2, 1021: 10, 2039: 7, 4093: 2, 8191: 17, 16381: 2, 32749: 2}
 _ROOTS |= {65521: 17, 131071: 3}

@@ -16,10 +16,9 @@ from limen._numerics.arrays import Floats, Ints
 from limen._numerics.lanes import WIDTH
 from limen._numerics.special import LOG_SQRT_2PI
 from limen._numerics.threads import even_chunks, map_chunks
-from limen.liability.rectangles import lattice, quadrature
+from limen.liability.rectangles import EXACT_DIMENSION, lattice, quadrature
 from limen.liability.rectangles.likelihood import Likelihood
 
-_EXACT_DIMENSION = 4
 _TOLERANCE = 1e-7  # on a cautious estimate of each relative error, at precision 0
 _COPIES = 2  # of the lattice for each unit: the fewest that show an error
 _CHUNK = 2**19  # numbers in a chunk's largest array
@@ -44,7 +43,7 @@ def plan(lower: Floats, upper: Floats, correlation: Floats, precision: int = 0) 
     Each step of `precision` doubles the points. The least, -1, suits a fit's first steps.
     """
     d = lower.shape[1]
-    if d <= _EXACT_DIMENSION:
+    if d <= EXACT_DIMENSION:
         return Plan(precision)
     r = np.broadcast_to(correlation, (len(lower), d, d))
     parts = map_chunks(

@@ -16,9 +16,14 @@ from limen._numerics.arrays import Floats, Ints, distinct, runs, starts_of, sum_
 from limen._numerics.differences import central_difference
 from limen.data.sample import Rows
 from limen.errors import DataError, LimitError
-from limen.liability.rectangles import exchangeable, serial, unstructured
+from limen.liability.rectangles import (
+    EXACT_DIMENSION,
+    MAX_DIMENSION,
+    exchangeable,
+    serial,
+    unstructured,
+)
 from limen.liability.rectangles.cdf import multivariate_normal_cdf
-from limen.liability.rectangles.lattice import MAX_DIMENSION
 from limen.model.joint import sampling
 from limen.model.joint.blocks import EXACT, Blocks, Chances, confined
 from limen.model.joint.series import over_series
@@ -26,8 +31,7 @@ from limen.model.joint.shared import over_effect
 from limen.model.specification import Model
 
 TOLERANCE = 1e-3  # the relative error to stay within
-_LATTICE = 2e-4  # the relative standard error of `multivariate_normal_cdf` above `_EXACT_SIZE`
-_EXACT_SIZE = 4
+_LATTICE = 2e-4  # the relative standard error of `multivariate_normal_cdf` on a lattice
 _DEPTH = 2  # of nested quadrature; each level costs about fifty times more
 _STEP = 1e-4  # of the way to a boundary, for central differences
 _NEAREST = 5e-5  # to a perfect correlation that the kernels go, as in fitting
@@ -146,7 +150,7 @@ class Joint:
             return self._mixture
         if size == 1:
             return self._single
-        if model.link.normal_errors and size <= _EXACT_SIZE:
+        if model.link.normal_errors and size <= EXACT_DIMENSION:
             return self._rectangle
         if len(self.sources) == 1 and some:
             if term.is_error and term.spec.option("structure") != "free":
@@ -256,7 +260,10 @@ class Joint:
         lower, upper = limits * scale
         log = np.log(multivariate_normal_cdf(upper, r, lower=lower))
         r = r + _NEAREST * (np.eye(d) - r) * (least < _NEAREST)
-        none, plan = np.empty((n, d, 0)), unstructured.plan(lower, upper, r, 2 * (d > _EXACT_SIZE))
+        none, plan = (
+            np.empty((n, d, 0)),
+            unstructured.plan(lower, upper, r, 2 * (d > EXACT_DIMENSION)),
+        )
         found = unstructured.likelihood(lower, upper, r, none, none, np.ones(n), plan)
         by_limit = np.array([found.by_lower, found.by_upper])
         by_scale = (by_limit * np.nan_to_num(limits, posinf=0.0, neginf=0.0)).sum(axis=0)
@@ -265,7 +272,7 @@ class Joint:
             scale, r = standardised(at)
             return (by_scale * scale).sum(axis=1) + (found.by_correlation * r[:, a, b]).sum(axis=1)
 
-        error = np.full(n, _LATTICE if d > _EXACT_SIZE else 0.0)
+        error = np.full(n, _LATTICE if d > EXACT_DIMENSION else 0.0)
         return Chances(log, error, (by_limit * scale).reshape(2, -1), self._scores(change, n))
 
     def _require_room(self, least_eigenvalue: float, size: int) -> None:
